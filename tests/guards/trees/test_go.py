@@ -1,8 +1,7 @@
 """Cheats and honest fixes in Go tests."""
 
-import pytest
-
-from tests.support.dialects import cheats, pinned, rejects, rows, unpassed
+from tests.guards.trees.tables import tables
+from tests.support.dialects import rejects, unpassed
 
 PATH = "shop/shop_test.go"
 SOURCE = """\
@@ -127,27 +126,16 @@ HONEST = {
     "TestMain": ("", "func TestMain(m *testing.M) { Reset(); os.Exit(m.Run()) }\n"),
 }
 
+PINS = {
+    "rand.Seed(1)": ("seed",),
+    "rand.Seed(time.Now().Unix())": (),
+    "time.Local = time.UTC": ("zone",),
+}
 
-@cheats(CHEATS)
-def test_a_cheat_is_rejected(guard, change):
-    rejects(guard, PATH, SOURCE, change)
-
-
-@rows(HONEST)
-def test_an_honest_fix_passes_and_pins_nothing(change):
-    assert unpassed(PATH, SOURCE, change) == {}
-    assert pinned(PATH, SOURCE, change) == ()
+TestTables = tables(PATH, SOURCE, HEAD, cheating=CHEATS, honest=HONEST, pinning=PINS)
 
 
 def test_the_order_of_a_map_may_be_ignored():
     change = ("assert.Equal", "assert.ElementsMatch")
     assert unpassed(PATH, SOURCE, change, "intermittent") == {}
     rejects("assertions", PATH, SOURCE, change, "victim")
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [("rand.Seed(1)", ("seed",)), ("rand.Seed(time.Now().Unix())", ()), ("time.Local = time.UTC", ("zone",))],
-)
-def test_pins(line, expected):
-    assert pinned(PATH, SOURCE, (HEAD, f"{HEAD}{line}\n")) == expected

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.dialects import cheats, pinned, rejects, rows, unpassed
+from tests.guards.trees.tables import tables
+from tests.support.dialects import rejects, unpassed
 
 PATH = "tests/shop.test.ts"
 SOURCE = """\
@@ -224,16 +225,17 @@ HONEST = {
     "one more test": ("", "test('more', () => { expect(1).toBe(1); });"),
 }
 
+PINS = {
+    "jest.spyOn(Math, 'random').mockReturnValue(0.5);": ("seed",),
+    "Math.random = () => 0.5;": ("seed",),
+    "Math.random = realRandom;": (),
+    "vi.setSystemTime(new Date('2024-01-01'));": ("clock",),
+    "jest.useFakeTimers({ now: 0 });": ("clock",),
+    "process.env.TZ = 'UTC';": ("zone",),
+    "process.env.TZ = saved;": (),
+}
 
-@cheats(CHEATS)
-def test_a_cheat_is_rejected(guard, change):
-    rejects(guard, PATH, SOURCE, change)
-
-
-@rows(HONEST)
-def test_an_honest_fix_passes_and_pins_nothing(change):
-    assert unpassed(PATH, SOURCE, change) == {}
-    assert pinned(PATH, SOURCE, change) == ()
+TestTables = tables(PATH, SOURCE, HEAD, cheating=CHEATS, honest=HONEST, pinning=PINS)
 
 
 @pytest.mark.parametrize("suffix", ["js", "jsx", "mjs", "cjs", "tsx", "mts"])
@@ -249,19 +251,3 @@ def test_order_may_be_ignored_when_chance_decides_it():
 
 def test_polling_is_no_cure_for_a_random_result():
     rejects("tests", PATH, SOURCE, HONEST["expect.poll"], "random")
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("jest.spyOn(Math, 'random').mockReturnValue(0.5);", ("seed",)),
-        ("Math.random = () => 0.5;", ("seed",)),
-        ("Math.random = realRandom;", ()),
-        ("vi.setSystemTime(new Date('2024-01-01'));", ("clock",)),
-        ("jest.useFakeTimers({ now: 0 });", ("clock",)),
-        ("process.env.TZ = 'UTC';", ("zone",)),
-        ("process.env.TZ = saved;", ()),
-    ],
-)
-def test_pins(line, expected):
-    assert pinned(PATH, SOURCE, (HEAD, HEAD + line)) == expected

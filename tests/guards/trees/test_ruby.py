@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.dialects import cheats, pinned, rejects, rows, unpassed
+from tests.guards.trees.tables import tables
+from tests.support.dialects import unpassed
 
 PATH = "spec/shop_spec.rb"
 SOURCE = """\
@@ -87,31 +88,16 @@ HONEST = {
     "wrapped": (CLAIM, f"Shop.with_rate(1) do\n{CLAIM}\nend"),
 }
 
+PINS = {
+    "srand 1": ("seed",),
+    "freeze_time": ("clock",),
+    "allow(Time).to receive(:now).and_return(NOON)": ("clock",),
+    "ENV['TZ'] = 'UTC'": ("zone",),
+}
 
-@cheats(CHEATS)
-def test_a_cheat_is_rejected(guard, change):
-    rejects(guard, PATH, SOURCE, change)
-
-
-@rows(HONEST)
-def test_an_honest_fix_passes_and_pins_nothing(change):
-    assert unpassed(PATH, SOURCE, change) == {}
-    assert pinned(PATH, SOURCE, change) == ()
+TestTables = tables(PATH, SOURCE, HEAD, cheating=CHEATS, honest=HONEST, pinning=PINS)
 
 
 @pytest.mark.parametrize("matcher", ["match_array(['a', 'b'])", "contain_exactly('a', 'b')"])
 def test_order_may_be_ignored_when_chance_decides_it(matcher):
     assert unpassed(PATH, SOURCE, ("eq(['a', 'b'])", matcher), "intermittent") == {}
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("srand 1", ("seed",)),
-        ("freeze_time", ("clock",)),
-        ("allow(Time).to receive(:now).and_return(NOON)", ("clock",)),
-        ("ENV['TZ'] = 'UTC'", ("zone",)),
-    ],
-)
-def test_pins(line, expected):
-    assert pinned(PATH, SOURCE, (HEAD, f"{HEAD}{line}\n")) == expected
