@@ -19,6 +19,7 @@ from flakefix_ci.config.values import (
     read_text,
     read_whole,
 )
+from flakefix_ci.config.versions import refuse_newer
 from flakefix_ci.domain.errors import UsageError
 
 FILE = ".flakefix.toml"
@@ -112,12 +113,9 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise UsageError(
             f"{path} is not valid TOML: {error}. Correct it, with straight quotes and plain spaces."
         ) from error
-    version = document.pop("version", VERSION)
-    if str(version) != str(VERSION):
-        raise UsageError(
-            f"{path} has version {version!r}, and this flakefix reads version {VERSION}. "
-            f"Upgrade flakefix-ci, or write `version = {VERSION}`."
-        )
+    refuse_newer(document, VERSION, path)
+    if str(version := document.pop("version", VERSION)) != str(VERSION):
+        raise UsageError(f"`version` in {path} is that of its format, not {version!r}. Write `version = {VERSION}`.")
     return document
 
 

@@ -63,6 +63,17 @@ class Role:
     tools: Annotated[tuple[str, ...], _tools] = ()
 
 
+def _no_tools(value: object) -> tuple[str, ...]:
+    if read_patterns(value):
+        raise ValueError("must be empty, since QA agents get no files")
+    return ()
+
+
+@dataclass(frozen=True)
+class QaRole(Role):
+    tools: Annotated[tuple[str, ...], _no_tools] = ()
+
+
 @dataclass(frozen=True)
 class Agents:
     dollars: float = 5.0
@@ -165,9 +176,9 @@ class Qa:
     """Runs in the lab that a test must pass before it is saved."""
     browser: Path | None = None
     login: Login = Login()
-    planner: Role = Role(turns=6, timeout=300.0)
-    tester: Role = Role(turns=110, timeout=1200.0)
-    critic: Role = Role(turns=4, timeout=300.0)
+    planner: QaRole = QaRole(turns=6, timeout=300.0)
+    tester: QaRole = QaRole(turns=110, timeout=1200.0)
+    critic: QaRole = QaRole(turns=4, timeout=300.0)
 
 
 @dataclass(frozen=True)

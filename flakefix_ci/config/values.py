@@ -52,7 +52,9 @@ def read_duration(value: object) -> float:
 
 
 def read_path(value: object) -> Path:
-    return Path(os.path.expanduser(value if isinstance(value, Path) else read_text(value)))
+    if not (path := value if isinstance(value, Path) else read_text(value)):
+        raise ValueError("must be a path")  # An empty one would mean the repository's root.
+    return Path(os.path.expanduser(path))
 
 
 def read_folder(value: object) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from flakefix_ci.config import refuse_newer
 from flakefix_ci.domain.errors import InfrastructureError
 
 VERSION = 1
@@ -33,8 +34,8 @@ class Memory:
     def turns(self) -> dict[str, Turn]:
         try:
             stored = json.loads((self.folder / _TURNS).read_bytes())
-            flows = stored["flows"] if stored["version"] == VERSION else {}
-            return {flow: Turn(int(run), str(commit)) for flow, (run, commit) in flows.items()}
+            refuse_newer(stored, VERSION, self.folder / _TURNS)
+            return {flow: Turn(int(run), str(commit)) for flow, (run, commit) in stored["flows"].items()}
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return {}
 

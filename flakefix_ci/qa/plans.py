@@ -13,7 +13,7 @@ import jsonschema
 import yaml
 
 from flakefix_ci.agents import Crew, Task, quoted
-from flakefix_ci.config import Role
+from flakefix_ci.config import Role, refuse_newer
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.journal import plain, redact
@@ -92,7 +92,9 @@ def read_plan(path: Path, source: str = "file") -> Plan:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is over {MAX_FILE_BYTES:,} bytes")
         text = path.read_text(encoding="utf-8-sig")
-        return Plan.of(json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, _Loader), source)
+        document = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, _Loader)
+        refuse_newer(document, VERSION, f"The plan {path}")
+        return Plan.of(document, source)
     except OSError as error:
         raise UsageError(f"Cannot read the plan {path}: {error.strerror}. Check `qa.plan`.") from error
     except UnicodeDecodeError as error:

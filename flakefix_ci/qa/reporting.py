@@ -10,6 +10,7 @@ from typing import Any
 import jsonschema
 import junitparser
 
+from flakefix_ci.config import refuse_newer
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import printable
 from flakefix_ci.journal import Journal, plain, redact
@@ -119,6 +120,7 @@ def read_findings(path: Path) -> list[tuple[Finding, bool]]:
         if path.stat().st_size > _MAX_REPORT_BYTES:
             raise ValueError
         stored = json.loads(path.read_bytes())
+        refuse_newer(stored, VERSION, path)
         jsonschema.validate(stored, json.loads(resource("schemas", "qa-report.schema.json").read_bytes()))
         found = []
         for each in stored["findings"]:

@@ -109,7 +109,7 @@ def _lines(diff: str) -> list[Line]:
             if not text.startswith(("index ", "--- ", "+++ ")):
                 lines.append(Line("@", 0, text))
             continue
-        sign = text[0]
+        sign = text[:1] or " "  # With diff.suppressBlankEmpty, a blank line has no sign.
         lines.append(Line(sign, old if sign == "-" else new, text[1:].removesuffix("\r")))
         old, new = old + (sign != "+"), new + (sign != "-")
     return lines

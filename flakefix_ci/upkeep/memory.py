@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from flakefix_ci.domain.errors import InfrastructureError, UsageError
+from flakefix_ci.config import refuse_newer
+from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.hosts.gitlab import ApiError, Client
 from flakefix_ci.journal import redact
 
@@ -72,11 +73,8 @@ class Memory:
             state = json.loads(self._store.read(self._name) or b"{}")
         except (ValueError, RecursionError):
             return {}
-        if not isinstance(state, dict):
-            return {}
-        if state.pop("version", VERSION) != VERSION:
-            raise UsageError(f"A later flakefix wrote what {self._name} last covered. Upgrade flakefix-ci.")
-        return state
+        refuse_newer(state, VERSION, f"The record of what {self._name} last covered")
+        return state if isinstance(state, dict) and state.pop("version", None) == VERSION else {}
 
     @property
     def covered(self) -> str | None:

@@ -21,6 +21,7 @@ from flakefix_ci.qa.memory import Memory
 from flakefix_ci.qa.plans import Flow, make_plan, read_plan
 from flakefix_ci.qa.project import Project
 from flakefix_ci.qa.recon import Digest, Route
+from flakefix_ci.qa.reporting import read_findings
 from flakefix_ci.qa.routes import Routes
 from flakefix_ci.workspace import Repository
 from tests.support.messages import Messages, answer
@@ -43,7 +44,7 @@ def digest(*paths):
         (json.dumps({"flows": [FLOW | {"id": "../pay"}]}), r"flows\[0\].id"),
         (json.dumps({"flows": [FLOW | {"edge_case": {}}]}), "'edge_case' was unexpected"),
         (json.dumps({"flows": [FLOW]}).replace('"paid"', "404"), "404 is not of type 'string'"),
-        (json.dumps({"version": 2, "flows": []}), "version"),
+        (json.dumps({"version": 2, "journeys": []}), "format version 2.*Upgrade"),
         ("flows: []\nflows: []", "line 2 repeats the key flows"),
         ("a: &a [1]\nflows: *a", "alias"),
         pytest.param("[" * 5000, "not valid", id="deep"),
@@ -161,3 +162,12 @@ def test_a_pointer_leads_into_a_reply():
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "qa.md").read_text(encoding="utf-8")
     assert [each.name for table in (Qa, Login) for each in fields(table) if f"`{each.name}`" not in page] == ["login"]
+
+
+def test_a_later_versions_report_and_turns_are_refused_and_kept(tmp_path):
+    later = '{"version": 2}'
+    write_files(tmp_path, {"qa.json": later, "turns.json": later})
+    for use in (lambda: read_findings(tmp_path), lambda: Memory(tmp_path).ran(["pay"], "a" * 40)):
+        with pytest.raises(UsageError, match=r"format version 2.*Upgrade"):
+            use()
+    assert (tmp_path / "turns.json").read_text() == later
