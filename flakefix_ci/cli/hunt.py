@@ -30,8 +30,8 @@ _LONGEST_REPLAY = 10
 def hunt(since: str | None, salt: int, suite_name: str | None, wants_json: bool, **flags: Any) -> None:
     """Look for flaky tests before they fail: in other orders, run twice, alone, and under other seeds.
 
-    Trials run in a copy of the working tree. Exits 1 if a flaky test was found; with --since, only if it or its
-    polluter is in a changed file.
+    Trials run in a copy of the working tree. Exits 1 if there was no time for any trial, or if a flaky test was found;
+    with --since, only if it or its polluter is in a changed file.
     """
     project = Project.here(None, suite_name, flags)
     base = project.repository.resolve(since) if since else None

@@ -8,6 +8,8 @@ from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
+from flakefix_ci.config import refuse_newer
+
 _Value = TypeVar("_Value")
 _LARGEST = 2**53
 _hints = cache(get_type_hints)
@@ -17,10 +19,12 @@ def encode(value: object) -> bytes:
     return json.dumps(value, default=_parts, separators=(",", ":")).encode()
 
 
-def decode(kind: type[_Value], content: bytes) -> _Value:
-    """Raises ValueError."""
+def decode(kind: type[_Value], content: bytes, what: str = "It") -> _Value:
+    """`kind` has a field `version`, by default the latest. Raises ValueError; for a newer format, UsageError."""
     try:
-        value: _Value = _build(kind, json.loads(content))
+        data = json.loads(content)
+        refuse_newer(data, vars(kind)["version"], what)
+        value: _Value = _build(kind, data)
     except (TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
         raise ValueError(f"it is not laid out as expected ({type(error).__name__})") from None
     return value

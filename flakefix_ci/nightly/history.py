@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from flakefix_ci.config import refuse_newer
+from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import slug
 from flakefix_ci.hosts.gitlab import ApiError, Client
 from flakefix_ci.nightly.codec import decode, encode
@@ -144,27 +146,32 @@ class History:
 
 
 class Store:
-    """One package, with a version for each save. It only saves work: what is lost is read again."""
+    """One package, with a version for each save. If it is lost, the jobs are read again."""
 
     def __init__(self, client: Client, suite: str, notes: list[str]) -> None:
         self._client, self._notes = client, notes
         self._saves = itertools.count(1)  # A project may forbid a second file of one name and version.
         self._package = f"flakefix-history-{slug(suite)}" if suite else "flakefix-history"
+        self._unread = False
+        """There may be a history that we could not read. A save would bury what only that one holds."""
 
     def load(self) -> History:
         try:
-            ours = (each for each in self._client.package_versions(self._package) if each.startswith(f"{VERSION}."))
-            for version in itertools.islice(ours, _VERSIONS_TRIED):
+            for version in itertools.islice(self._client.package_versions(self._package), _VERSIONS_TRIED):
+                refuse_newer({"version": version.partition(".")[0]}, VERSION, "The history")
                 try:
                     return _unpack(self._client.package_file(self._package, version, FILE) or b"")
                 except (ValueError, OSError, EOFError, zlib.error) as error:
-                    self._notes.append(f"Version {version} of the history is damaged, so it is rebuilt: {error}.")
-        except ApiError as error:
-            self._notes.append(f"The history cannot be read, so it is rebuilt. {error}")
+                    self._notes.append(f"Version {version} of the history is damaged, so it is passed over: {error}.")
+        except (ApiError, UsageError) as error:
+            self._unread = True
+            self._notes.append(f"Tonight's jobs are read anew, and the stored history is left as it is. {error}")
+            if isinstance(error, ApiError) and error.status in (403, 404):
+                self._notes[-1] += " Is the package registry on?"
         return History()
 
     def save(self, history: History) -> None:
-        if self._client.read_only:
+        if self._client.read_only or self._unread:
             return
         context = self._client.context
         version = f"{VERSION}.{context.pipeline}.{context.job}-{next(self._saves)}"
@@ -181,7 +188,7 @@ def _unpack(content: bytes) -> History:
         raw = stream.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
         raise ValueError(f"it holds over {MAX_BYTES >> 20} MiB")
-    history = decode(History, raw)
+    history = decode(History, raw, "The history")
     if history.version != VERSION:
         raise ValueError(f"it is of format {history.version}")
     if any(each.failures > each.runs for each in history.baselines.values()):

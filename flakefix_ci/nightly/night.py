@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from flakefix_ci.config import Suite
+from flakefix_ci.config import Suite, refuse_newer
 from flakefix_ci.domain.errors import FlakefixError, InfrastructureError, UsageError
 from flakefix_ci.hosts.gitlab import ApiError, marker, resume
 from flakefix_ci.hosts.gitlab.ledger import LABEL
@@ -19,12 +19,12 @@ from flakefix_ci.nightly import child, quarantine, summary
 from flakefix_ci.nightly.codec import decode, encode
 from flakefix_ci.nightly.flakes import find_flakes
 from flakefix_ci.nightly.follow import watch
-from flakefix_ci.nightly.history import DAY, Effort, Lead, Store
+from flakefix_ci.nightly.history import DAY, Lead, Store
 from flakefix_ci.nightly.hunt import hunt
 from flakefix_ci.nightly.ranking import REST, Cause, Ranking
 from flakefix_ci.nightly.reading import Reading, catch_up
 from flakefix_ci.nightly.summary import Document
-from flakefix_ci.nightly.tasks import Task, carry_out, plan
+from flakefix_ci.nightly.tasks import Handover, Task, carry_out, plan
 from flakefix_ci.repair.recon import suites_of
 from flakefix_ci.report import html, markdown
 from flakefix_ci.report.joblog import JobLog
@@ -54,7 +54,7 @@ def work_on(task: Task, shift: Shift, suites: Sequence[Suite], log: JobLog) -> l
     """A job of the child pipeline. It leaves its effort for the closing job, which alone writes the history."""
     results, effort = carry_out(task, shift, suites, log)
     name = hashlib.sha256(task.pack().encode()).hexdigest()[:12]
-    (folder(shift) / f"effort-{name}.json").write_bytes(encode(effort))
+    (folder(shift) / f"effort-{name}.json").write_bytes(encode(Handover(effort)))
     return results
 
 
@@ -83,6 +83,10 @@ class Night:
         tasks = plan(self._causes, drafts, self._settings, branch, len(self._open), len(self._issues))
         if tasks and self._shift.may_write and own and self._settings.nightly.fan_out:
             self._keep(child.FILE, child.pipeline(own, tasks, Task("close", notes=tuple(map(redact, self._notes)))))
+            given = {each.tests[0] for each in tasks}
+            for cause in self._causes:
+                if cause.state == "waiting" and not given.isdisjoint([*cause.tests, *cause.leads]):
+                    cause.state = "queued"
         elif tasks and self._shift.may_write:
             self._work_here(tasks)
         else:
@@ -93,9 +97,9 @@ class Night:
         self._notes += task.notes
         for path in sorted(self._folder.glob("effort-*.json")):
             try:
-                effort = decode(Effort, path.read_bytes())
-            except (OSError, ValueError) as error:
-                self._notes.append(f"A job's result, {path.name}, is damaged: {error}.")
+                effort = decode(Handover, path.read_bytes(), "it").effort
+            except (OSError, ValueError, UsageError) as error:
+                self._notes.append(f"A job's result, {path.name}, cannot be read: {error}")
                 continue
             self._history.efforts += [effort] * (effort not in self._history.efforts)
         if not self._history.runs:  # It could not be saved.
@@ -201,7 +205,11 @@ class Night:
             if self._shift.time_left < _LEAST_SECONDS:
                 self._notes.append("This job had no time for all of its flakes. Raise its `timeout`.")
                 break
-            _, effort = carry_out(task, self._shift, self._suites, self._log)
+            try:
+                _, effort = carry_out(task, self._shift, self._suites, self._log)
+            except InfrastructureError as error:  # The earlier tasks' efforts are not saved yet.
+                self._notes.append(f"No work was done on {task.tests[0]}. {error}")
+                continue
             self._history.efforts.append(effort)
             if effort.outcome == "cancelled":
                 self._store.save(self._history)
@@ -257,7 +265,7 @@ class Night:
                     request = self._client.item("merge_requests", int(fix["reference"][1:]))
                     self._client.ensure_note(request, "relapse", markdown.render("relapse.md.j2", fix=fix))
                 found["url"] = self._overview(text).url
-            except ApiError as error:
+            except (ApiError, UsageError) as error:
                 found["notes"].append(f"The overview issue is not up to date. {error}")
         self._keep("report.html", html.render("nightly.html.j2", night=found))
         self._keep("nightly.json", json.dumps(found, indent=2) + "\n")
@@ -268,11 +276,13 @@ class Night:
 
     def _overview(self, text: str) -> Item:
         """Our one issue. If somebody has closed it, it stays closed."""
-        client, data = self._client, {"suite": self._suite_name}
-        description = f"{marker.write('overview', data)}\n\n{text}"
+        client = self._client
+        description = f"{marker.write('overview', {'suite': self._suite_name})}\n\n{text}"
         for mark in ({"labels": LABEL}, {"author_id": client.me.id}):
             for item in client.items("issues", scope="all", **mark):
-                if (found := marker.read("overview", item.description)) and found[1] == data:
+                version, stored = marker.read("overview", item.description) or (0, {})
+                if stored.get("suite") == self._suite_name:
+                    refuse_newer({"version": version}, marker.VERSION, item.reference)
                     return client.update(item, description=description)
         title = " ".join(filter(None, ["Flaky tests: overview", self._suite_name]))
         return client.create("issues", title=title, description=description, labels=LABEL)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
 
-from flakefix_ci.config import MAX_FILE_BYTES
+from flakefix_ci.config import MAX_FILE_BYTES, refuse_newer
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.reports import Entry, Report, plain_name
@@ -47,9 +47,10 @@ def _parse(path: Path) -> Quarantine:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        refuse_newer(table, VERSION, path)
         tests, owner = table.get("tests"), table.get("owner")
         if str(table.get("version", VERSION)) != str(VERSION):
-            raise ValueError(f"this flakefix reads version {VERSION}")
+            raise ValueError(f"`version` must be {VERSION}")
         if not (isinstance(tests, list) and all(isinstance(each, str) for each in tests)):
             raise ValueError("`tests` must be a list of names")
         if not (isinstance(owner, str) and owner.strip() and "expires" in table):

@@ -8,7 +8,7 @@ from typing import Self
 from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.reports import Entry, Report
-from flakefix_ci.hosts.gitlab import resume
+from flakefix_ci.hosts.gitlab import ApiError, resume
 from flakefix_ci.hosts.gitlab.ledger import Record
 from flakefix_ci.hosts.gitlab.shift import Shift
 from flakefix_ci.nightly.codec import decode, encode
@@ -50,12 +50,20 @@ class Task:
     @classmethod
     def unpack(cls, text: str) -> Self:
         try:
-            task = decode(cls, base64.b64decode(text, validate=True))
+            task = decode(cls, base64.b64decode(text, validate=True), VARIABLE)
             if task.version == VERSION and (task.kind == "close" or (task.kind in ("fix", "resume") and task.tests)):
                 return task
         except ValueError:
             pass
         raise UsageError(f"{VARIABLE} was not written by this version of flakefix. Remove it, and run the schedule.")
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What a job of the child pipeline leaves for the closing one."""
+
+    effort: Effort
+    version: int = VERSION
 
 
 def plan(
@@ -69,7 +77,6 @@ def plan(
     chosen = [each for each in causes if each.state in ("waiting", "relapsed")][:room]
     filing = max(0, min(len(chosen), caps.max_open - issues))
     for number, cause in enumerate(chosen):
-        cause.state = "queued" if cause.state == "waiting" else cause.state
         # No money is spent on work whose failure could not be filed.
         dollars = settings.agents.dollars / filing if number < filing else 0.0
         tasks.append(replace(_fix(cause, branch), dollars=dollars, may_file=number < filing))
@@ -112,9 +119,11 @@ def carry_out(task: Task, shift: Shift, suites: Sequence[Suite], log: JobLog) ->
     result = results[0]
     if earlier and result["url"] and result["outcome"] != "nothing-to-do" and shift.may_write:
         *_, kind, iid = result["url"].split("/")
-        client.ensure_note(
-            client.item("merge_requests" if kind == "merge_requests" else "issues", int(iid)), "tried", earlier
-        )
+        try:
+            item = client.item("merge_requests" if kind == "merge_requests" else "issues", int(iid))
+            client.ensure_note(item, "tried", earlier)
+        except ApiError as error:  # The work is done, and its cost must still be counted.
+            log.say(f"The earlier requests were not linked. {error}")
     # A draft's verification is no attempt at a fix, so it earns the flake no rest.
     test = task.tests[0] if task.kind == "fix" else ""
     dollars = sum(each["cost_usd"] for each in results)

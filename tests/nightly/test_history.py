@@ -113,7 +113,7 @@ def test_a_damaged_or_lost_history_is_rebuilt(project):
     content = json.loads(gzip.decompress(good))
     client = project.visit().shift.client
     for bad in (
-        {"version": 2},
+        {"version": 0},
         {"runs": [{"id": "1"}]},
         {"floor": None},
         {"tests": "abc"},
@@ -130,6 +130,23 @@ def test_a_damaged_or_lost_history_is_rebuilt(project):
     project.gitlab.fail("PUT", "packages", 403)
     found = project.night()
     assert found["flakes"] == before and "package registry" in found["notes"][0]
+
+
+def test_a_history_that_is_out_of_reach_or_newer_is_not_buried(project):
+    project.night()
+    gitlab, client = project.gitlab, project.visit().shift.client
+
+    def load_and_save():
+        notes, writes = [], len(gitlab.writes())
+        store = Store(client, "", notes)
+        store.save(store.load())
+        assert len(gitlab.writes()) == writes
+        return notes[0]
+
+    gitlab.fail("GET", "packages", 502, times=5)
+    assert "502" in load_and_save()
+    client.publish("flakefix-history", "2.1.1-1", "history.sqlite", b"x")
+    assert "format version 2" in load_and_save()
 
 
 def test_daytime_jobs_count_in_the_dollars(project):

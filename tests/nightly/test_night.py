@@ -11,7 +11,7 @@ from flakefix_ci.domain.findings import Result
 from flakefix_ci.nightly import quarantine
 from flakefix_ci.nightly.codec import encode
 from flakefix_ci.nightly.history import Effort
-from flakefix_ci.nightly.tasks import VARIABLE, Task, carry_out
+from flakefix_ci.nightly.tasks import VARIABLE, Handover, Task, carry_out
 from flakefix_ci.repair import loop
 from flakefix_ci.report.joblog import JobLog
 from flakefix_ci.runners.junit import parse_reports
@@ -68,7 +68,7 @@ def test_work_that_led_nowhere_rests_and_its_cost_is_counted(project):
 
     def closing(kept):
         effort = Effort(1, datetime.now(UTC).timestamp(), ENTRY, "broken", "It never passes here.", 0.75)
-        (kept / "effort-1.json").write_bytes(encode(effort))
+        (kept / "effort-1.json").write_bytes(encode(Handover(effort)))
         return Task("close")
 
     assert project.night(closing=closing)["totals"]["dollars"] == 0.75
@@ -81,8 +81,23 @@ def test_a_test_of_another_branch_gets_no_job_and_a_dry_run_writes_nothing(proje
     project.ran(RED, GREEN, ref="feature")
     project.ran(outcome([OTHER], [OTHER]), outcome((), [OTHER]))
     found = project.night(dry_run=True)
-    assert {each["tests"][0]: each["state"] for each in found["flakes"]} == {OTHER: "queued", ENTRY: "gone"}
+    assert {each["tests"][0]: each["state"] for each in found["flakes"]} == {OTHER: "waiting", ENTRY: "gone"}
+    assert [each["test"] for each in found["tasks"]] == [OTHER]
     assert project.gitlab.writes() == [] and child(project)[1] == []
+
+
+def test_a_later_versions_overview_is_not_rewritten(project):
+    project.night()
+    (issue,) = project.gitlab.issues
+    issue.description = later = '<!-- flakefix:overview v2 {"suite":"","more":1} -->'
+    assert "Upgrade" in project.night()["notes"][-1]
+    assert [each.description for each in project.gitlab.issues] == [later]
+
+
+def test_a_task_that_gitlab_fails_does_not_end_the_night(project):
+    red = project.ran(RED, GREEN)
+    project.gitlab.fail("GET", rf"jobs/{red.jobs[0].id}$", 400)
+    assert f"No work was done on {ENTRY}" in project.night({"fan_out": False})["notes"][0]
 
 
 def test_a_draft_that_was_cut_short_is_finished_even_without_a_child_pipeline(project):
@@ -180,6 +195,9 @@ def test_the_quarantine_command_reads_a_file_as_people_save_it(tmp_path):
         write_files(tmp_path, {f"{quarantine.FOLDER}/a.toml": bad})
         with pytest.raises(UsageError, match=r"a\.toml is no quarantine"):
             quarantine.read(tmp_path)
+    write_files(tmp_path, {f"{quarantine.FOLDER}/a.toml": "version = 2"})
+    with pytest.raises(UsageError, match=r"format version 2.*Upgrade"):
+        quarantine.read(tmp_path)
 
 
 @pytest.mark.parametrize("text", ["?", "e30=", Task("fix").pack(), Task("close", version=2).pack()])
