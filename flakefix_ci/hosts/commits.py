@@ -37,4 +37,4 @@ def plain_message(message: str) -> str:
 def _inert(message: str) -> str:
     """A test's name or output must not skip the pipeline, close an issue or mention anybody."""
     message = re.sub(r"\[(?=(?:ci[ _-]skip|skip[ _-]ci)\])", "[ ", message, flags=re.IGNORECASE)
-    return re.sub(r"([#!])(?=\d)|(?<!\w)(@)(?=\w)|(/issues/)(?=\d)", r"\1\2\3 ", message)
+    return re.sub(r"([#!])(?=\d)|(?<!\w)(@)(?=\w)|(/issues/|/work_items/|\bGL-|\[issue:)(?=\d)", r"\1\2\3 ", message)

@@ -16,6 +16,7 @@ from flakefix_ci import __version__
 from flakefix_ci.domain.text import printable
 from flakefix_ci.journal import read_events
 from flakefix_ci.report.log import Line
+from flakefix_ci.report.phrases import beyond_cause
 from flakefix_ci.report.view import RunView
 
 State = Literal["preparing", "running", "stopping", "over"]
@@ -31,6 +32,11 @@ def run_report(run_dir: Path) -> str:
     view = RunView()
     view.add(read_events(run_dir))
     return render("run.html.j2", run=view, panels=panels(view, "over"), log=log(view.log), live=None)
+
+
+def compile_run_report() -> None:
+    for name in ("panels.html.j2", "run.html.j2", "page.html.j2"):
+        _environment().get_template(name)
 
 
 def panels(view: RunView, state: State) -> dict[str, Markup]:
@@ -97,6 +103,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(clock=_clock, clip=_clip, diff_lines=_diff_lines)
+    environment.filters.update(clock=_clock, clip=_clip, diff_lines=_diff_lines, beyond_cause=beyond_cause)
     environment.globals.update(style=Markup(asset("style.css")), version=__version__)
     return environment

@@ -20,6 +20,8 @@ def code(text: object) -> str:
 
 def block(text: object, language: str = "text") -> str:
     body = printable(str(text).replace("\r\n", "\n"), keep="\n\t").rstrip("\n")
+    # Our markers are found line by line, and no fence hides one.
+    body = re.sub(r"^(?=<!-- /?flakefix:)", "\u2060", body, flags=re.MULTILINE)
     fence = _fence(body, 3)
     return f"{fence}{language}\n{body}\n{fence}"
 
@@ -49,12 +51,18 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(code=code, block=block, prose=prose)
     environment.filters.update(
-        proof_lines=phrases.proof_lines, state_line=phrases.state_line, objection=phrases.objection
+        code=code,
+        block=block,
+        prose=prose,
+        hunks=hunks,
+        beyond_cause=phrases.beyond_cause,
+        cost_lines=phrases.cost_lines,
+        objection=phrases.objection,
+        percent=phrases.percent,
+        proof_lines=phrases.proof_lines,
+        state_line=phrases.state_line,
     )
-    environment.filters.update(cost_lines=phrases.cost_lines)
-    environment.filters.update(hunks=hunks, percent=phrases.percent)
     return environment
 
 

@@ -27,6 +27,11 @@ def proof_lines(proof: Document) -> list[str]:
     return lines
 
 
+def beyond_cause(summary: str, cause: str) -> str:
+    """A result's summary starts with its reproduction's, which each view shows under a heading of its own."""
+    return summary.removeprefix(cause).strip()
+
+
 def percent(chance: float) -> str:
     return "under 0.1%" if chance < 0.001 else f"{chance:.1%}"
 

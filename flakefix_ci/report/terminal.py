@@ -121,7 +121,7 @@ def show(result: Document) -> None:
         field("Failure", one_line(found["failure"]["message"]))
         field("Replay", found["replay"])
     field("Digest", *filter(None, [result["digest"]]))
-    if remainder := result["summary"].removeprefix(found["summary"] if found else "").strip():
+    if remainder := phrases.beyond_cause(result["summary"], found["summary"] if found else ""):
         field("Why", remainder)
     if result["proof"]:
         fix = result["attempts"][-1]
