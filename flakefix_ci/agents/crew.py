@@ -52,7 +52,7 @@ class Crew:
             detail = f"The agents' budget of ${self.settings.dollars:g} is spent. Raise `agents.dollars` to go on."
             return Answer("budget", detail=detail)
         if time.monotonic() >= self._deadline:
-            detail = f"The agents' {self.settings.time:g} s are spent. Raise `agents.time` to go on."
+            detail = f"The agents' {self.settings.time:.0f} s are spent. Raise `agents.time`, and in CI the `timeout`."
             return Answer("budget", detail=detail)
         return None
 

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from flakefix_ci.agents.gate import is_hidden
 from flakefix_ci.agents.task import Task
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.resources import resource
@@ -35,6 +36,8 @@ def project_text(root: Path, name: str) -> str:
     path = Path(os.path.realpath(root / name))
     if not path.is_relative_to(root.resolve()):
         raise UsageError(f"{name} is a link out of the repository. Make it a plain file.")
+    if is_hidden(path.relative_to(root.resolve()).as_posix()):
+        raise UsageError(f"{name} is a link to a file that may hold secrets. Make it a plain file.")
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{name} is over {MAX_FILE_BYTES:,} bytes, and is sent with every request. Shorten it.")

@@ -84,13 +84,19 @@ def test_a_project_replaces_a_prompt_but_not_the_ground_rules(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "remedy"),
-    [("é".encode("latin-1"), "UTF-8"), ("a".encode("utf-16-le"), "UTF-8"), (b"a" * 50_001, "Shorten"), (None, "plain")],
-    ids=["latin-1", "utf-16", "long", "link"],
+    [
+        ("é".encode("latin-1"), "UTF-8"),
+        ("a".encode("utf-16-le"), "UTF-8"),
+        (b"a" * 50_001, "Shorten"),
+        ("elsewhere", "out of the repository"),
+        ("repo/.env", "secrets"),
+    ],
+    ids=["latin-1", "utf-16", "long", "link", "link to secrets"],
 )
 def test_unusable_notes_are_refused(tmp_path, content, remedy):
-    write_files(tmp_path, {"elsewhere": "x", "repo/.flakefix/other": ""})
+    write_files(tmp_path, {"elsewhere": "x", "repo/.env": "x", "repo/.flakefix/other": ""})
     notes = tmp_path / "repo/.flakefix/notes.md"
-    notes.write_bytes(content) if content else notes.symlink_to(tmp_path / "elsewhere")
+    notes.write_bytes(content) if isinstance(content, bytes) else notes.symlink_to(tmp_path / content)
     with pytest.raises(UsageError, match=remedy):
         system_prompt(Task("selector", ""), tmp_path / "repo")
 
