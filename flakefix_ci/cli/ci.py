@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import click
@@ -40,16 +40,16 @@ def ci(dry_run: bool, test: str | None, job: str | None, suite_name: str | None,
 
 
 @contextlib.contextmanager
-def in_job(flags: dict[str, str | None], *, dry_run: bool) -> Iterator[Shift]:
-    """The surroundings of any command that works in a CI job."""
+def in_job(flags: Mapping[str, object], *, dry_run: bool, own_user: bool = False) -> Iterator[Shift]:
+    """The surroundings of any command that works in a CI job. `own_user` is for children that write to the checkout."""
     context = Context.of(os.environ)
     _trust(os.environ.get("CI_PROJECT_DIR") or os.getcwd())
     repository = Repository.open(Path.cwd())
     environ = dict(os.environ)
-    short = {key: environ.pop(name, "").strip() or None for name, key in _SHORT_NAMES.items()}
+    short: dict[str, object] = {key: environ.pop(name, "").strip() or None for name, key in _SHORT_NAMES.items()}
     settings = load_settings(repository.root, short | {key: value for key, value in flags.items() if value}, environ)
     shift = Shift(Client(context, read_only=dry_run), repository, settings)
-    with process.running_as(settings.gitlab.user), _alarm(shift.time_left + shift.reserve / 2):
+    with process.running_as("root" if own_user else settings.gitlab.user), _alarm(shift.time_left + shift.reserve / 2):
         if process.runs_as_another_user():
             repository.shield()
         try:

@@ -1,9 +1,10 @@
 """`flakefix qa`, and its `plan`, `run` and `replay`."""
 
+import contextlib
 import importlib.util
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,7 +16,6 @@ from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.domain.text import one_line, printable
 
 if TYPE_CHECKING:
-    from flakefix_ci.qa.kit import Site
     from flakefix_ci.qa.project import Project
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -73,8 +73,7 @@ def plan(refresh: bool, wants_json: bool, **flags: Any) -> None:
     from flakefix_ci.journal import redact
     from flakefix_ci.report.terminal import Progress
 
-    project = _project(**flags)
-    with Progress() as progress:
+    with _project(**flags) as project, Progress() as progress:
         project.journal.subscribe(progress)
         made = project.plan(refresh=refresh)
     document = json.loads(redact(json.dumps(made.as_json())))
@@ -88,17 +87,17 @@ def plan(refresh: bool, wants_json: bool, **flags: Any) -> None:
 @_options(*_RUNNING)
 def run(only: tuple[str, ...], refresh: bool, file_issues: bool, wants_json: bool, **flags: Any) -> None:
     """Run the flows that are due in a browser, replay what they find, and write the report."""
-    project, site = _project_and_site(**flags)
+    _need_playwright()
 
-    from flakefix_ci.hosts.gitlab import Client, Context
+    from flakefix_ci.qa.app import site_of
     from flakefix_ci.qa.run import Run
     from flakefix_ci.report.terminal import Progress
 
-    if file_issues and not (os.environ.get("CI_API_V4_URL") and os.environ.get("GITLAB_TOKEN")):
-        raise UsageError("--file-issues needs a GitLab CI job with GITLAB_TOKEN. Elsewhere, leave it out.")
-    client = Client(Context.of(os.environ)) if file_issues else None
-    work = Run(project, site)
-    with Progress() as progress:
+    with _project(**flags) as project, Progress() as progress:
+        work = Run(project, site_of(project.settings.qa))
+        client = project.shift.client if file_issues and project.shift and project.shift.may_write else None
+        if file_issues and not client:
+            raise UsageError("--file-issues needs a GitLab CI job with GITLAB_TOKEN. Elsewhere, leave it out.")
         project.journal.subscribe(progress)
         result = work.run(lambda: project.plan(refresh=refresh), only, client)
     if wants_json:
@@ -119,38 +118,47 @@ def replay(report: Path, keys: tuple[str, ...], url: str | None) -> None:
 
     The exit status is 0 only if every check now holds.
     """
-    project, site = _project_and_site(url=url)
+    _need_playwright()
 
+    from flakefix_ci.qa.app import site_of
     from flakefix_ci.qa.replay import HELD
     from flakefix_ci.qa.run import replay_report
 
-    findings = replay_report(project, site, report, keys)
+    with _project(url=url) as project:
+        findings = replay_report(project, site_of(project.settings.qa), report, keys)
+    if not findings:
+        click.echo("The report has no findings, so nothing was replayed.")
     for each in findings:
         click.echo(one_line(f"{each.key} {each.claim}: {each.replay}", 500))
     raise click.exceptions.Exit(int(any(each.replay != HELD for each in findings)))
 
 
-def _project(runs_dir: Path | None = None, **flags: Any) -> "Project":
+@contextlib.contextmanager
+def _project(runs_dir: Path | None = None, **flags: Any) -> Iterator["Project"]:
     from flakefix_ci.config import load_settings
     from flakefix_ci.qa.project import Project
     from flakefix_ci.workspace import Repository
 
-    repository = Repository.open(Path.cwd())
-    settings = load_settings(repository.root, {"runs_dir": runs_dir} | {f"qa.{name}": flags[name] for name in flags})
-    if flags.get("url"):
-        settings = replace(settings, qa=replace(settings.qa, start=""))
-    return Project(repository, settings)
+    given = {"runs_dir": runs_dir} | {f"qa.{name}": flags[name] for name in flags}
+    with contextlib.ExitStack() as stack:
+        if os.environ.get("CI_API_V4_URL"):
+            from flakefix_ci.cli.ci import in_job
+
+            shift = stack.enter_context(in_job(given, dry_run=False, own_user=True))
+            repository, settings = shift.repository, shift.settings
+        else:
+            shift, repository = None, Repository.open(Path.cwd())
+            settings = load_settings(repository.root, given)
+        if flags.get("url"):
+            settings = replace(settings, qa=replace(settings.qa, start=""))
+        yield Project(repository, settings, shift)
 
 
-def _project_and_site(**flags: Any) -> tuple["Project", "Site"]:
+def _need_playwright() -> None:
     if not all(map(importlib.util.find_spec, ("playwright", "axe_playwright_python"))):
         raise InfrastructureError(
             "Running flows needs Playwright. Use the image's `qa` target, or `pip install 'path/to/flakefix-ci[qa]'`."
         )
-    from flakefix_ci.qa.app import site_of
-
-    project = _project(**flags)
-    return project, site_of(project.settings.qa)
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -1,21 +1,28 @@
 """What every QA command starts from. It needs no browser."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
 from flakefix_ci.agents import Crew
 from flakefix_ci.config import Settings
 from flakefix_ci.domain.errors import UsageError
+from flakefix_ci.hosts.gitlab.shift import Shift
 from flakefix_ci.journal import Journal
 from flakefix_ci.qa.memory import Memory
 from flakefix_ci.qa.plans import Plan, make_plan, read_plan
 from flakefix_ci.qa.recon import Digest, survey
 from flakefix_ci.workspace import Repository
 
+_AGENTS_SHARE = 0.8
+"""Of a job's time. The rest is for the last replay and for saving tests."""
+
 
 class Project:
-    def __init__(self, repository: Repository, settings: Settings) -> None:
+    def __init__(self, repository: Repository, settings: Settings, shift: Shift | None = None) -> None:
+        """With a `shift`, the work must fit in that CI job."""
+        self.shift = shift
         self.repository, self.settings, self.commit = repository, settings, repository.head()
         if not (repository.root / settings.qa.folder).is_dir():
             raise UsageError(f"`qa.folder` is {settings.qa.folder}, which is no folder. Name the one with the app.")
@@ -24,7 +31,10 @@ class Project:
         runs_dir = (settings.runs_dir or repository.git_dir / "flakefix") / "qa"
         self.journal = Journal.create(runs_dir, "qa")
         self.memory = Memory(runs_dir / "memory")
-        self.crew = Crew(settings.agents, self.journal, repository.root)
+        agents = settings.agents
+        if shift:
+            agents = replace(agents, time=max(0, min(agents.time, shift.time_left * _AGENTS_SHARE)))
+        self.crew = Crew(agents, self.journal, repository.root)
 
     @cached_property
     def digest(self) -> Digest:
@@ -37,7 +47,7 @@ class Project:
         return make_plan(self.digest, self.commit, self.crew, self.settings.qa.planner, self.memory, refresh=refresh)
 
     def changed_since(self, commit: str) -> Collection[str]:
-        """The app's files, named as in the digest. None if a shallow clone lacks that commit."""
+        """The app's files, named as in the digest. Empty if a shallow clone lacks that commit."""
         try:
             paths = [PurePosixPath(edit.path) for edit in self.repository.patch(commit, self.commit).edits]
         except UsageError:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from playwright.sync_api import Error
 
-from flakefix_ci.domain.errors import InfrastructureError, UsageError
+from flakefix_ci.domain.errors import InfrastructureError, OutOfTime, UsageError
 from flakefix_ci.domain.secrets import looks_secret
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.hosts.gitlab import Client
@@ -57,8 +57,11 @@ class Run:
         try:
             yield
         except (InfrastructureError, KeyboardInterrupt) as error:
-            self.failure = error
-            self._results.gaps.append(str(error) or "The run was cancelled.")
+            self.failure, shift = error, self._project.shift
+            if isinstance(error, KeyboardInterrupt) and shift and shift.time_left <= 0:
+                self.failure = OutOfTime("The job's time ended before the run did. Raise its `timeout`.")
+                shift.client.api.hurry()
+            self._results.gaps.append(str(self.failure) or "The run was cancelled.")
 
     def _choose(self, plan: Plan, only: Collection[str]) -> list[Flow]:
         project = self._project

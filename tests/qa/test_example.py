@@ -29,7 +29,7 @@ from tests.support.apps import (
     score_all,
     text,
 )
-from tests.support.browser import chromium
+from tests.support.browser import light_chromium
 from tests.support.gitlab import GitLab, Result
 from tests.support.messages import Messages, answer, call
 from tests.support.projects import flakefix, git
@@ -49,12 +49,11 @@ DELETE = (
     check("It is gone", api("/api/expenses"), "lacks", literal("{{id}}"), covers="gone-from-api"),
     FINISHED,
 )
-SETTINGS = {"QA_PASSWORD": PASSWORD}
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    chromium()
+    settings = {"QA_PASSWORD": PASSWORD, "FLAKEFIX_QA_BROWSER": light_chromium(), "FLAKEFIX_RUNS_DIR": "flakefix-runs"}
     folder = tmp_path_factory.mktemp("example")
     repo = expenses_project(folder / "expenses")
     with Messages() as model, GitLab(folder / "gitlab", {"README.md": "x"}) as gitlab:
@@ -64,13 +63,12 @@ def run(tmp_path_factory):
             model.script(f"qa-tester/add-expenses-{number}", *ADD)
             model.script(f"qa-tester/delete-expense-{number}", *DELETE)
         model.script("qa-critic", score_all)
-        env = model.environment | job.env | SETTINGS | {"FLAKEFIX_QA_TEST_RUNS": "1"}
+        env = model.environment | job.env | settings | {"FLAKEFIX_QA_TEST_RUNS": "1"}
         done = flakefix(repo, "qa", "--json", "--file-issues", "--save-tests", "tests/flows", env=env)
         assert done.returncode == 1, done.stderr
         result = json.loads(done.stdout)
-        yield SimpleNamespace(
-            repo=repo, model=model, gitlab=gitlab, job=job, done=done, result=result, folder=Path(result["run_dir"])
-        )
+        ended = {"done": done, "result": result, "folder": Path(result["run_dir"])}
+        yield SimpleNamespace(repo=repo, model=model, gitlab=gitlab, job=job, settings=settings, **ended)
 
 
 # One test, since each worker of pytest-xdist would otherwise pay for the run again.
@@ -109,6 +107,9 @@ def _the_reports_agree(run):
     assert "add-expenses" in failed.id
     page = (run.folder / "report.html").read_text()
     assert "1 confirmed bug" in page and "Bus &lt;b&gt;fare" in page and "data:image/jpeg" in page
+    [link] = json.loads((run.repo / "flakefix-runs/annotations.json").read_text())["flakefix"]
+    artifacts = f"{run.job.env['CI_JOB_URL']}/artifacts/file"
+    assert link["external_link"]["url"] == f"{artifacts}/flakefix-runs/qa/{run.folder.name}/report.html"
 
 
 def _no_credential_got_out(run):
@@ -134,7 +135,7 @@ def _the_passing_flow_is_saved(run):
         "tests/flows/test_delete_expense.py",
     ], run.result["flows"][1]["test"]
     assert [each["verdict"] for each in read_events(run.folder) if each["event"] == "trial"] == ["passes"]
-    assert git(run.repo, "status", "--porcelain") == "?? tests/"
+    assert git(run.repo, "status", "--porcelain", ":!flakefix-runs/annotations.json") == "?? tests/"
     assert "flakefix_ci" not in "".join(each.read_text() for each in (run.repo / "tests").rglob("*.py"))
     load = [sys.executable, "-B", "-c", "import flows.test_delete_expense"]
     assert subprocess.run(load, cwd=run.repo / "tests").returncode == 0
@@ -142,7 +143,7 @@ def _the_passing_flow_is_saved(run):
 
 def _the_plan_is_kept_for_the_commit(run):
     assert "/api/summary" in run.model.asked("qa-planner")[0].prompt
-    again = flakefix(run.repo, "qa", "plan")  # with no key
+    again = flakefix(run.repo, "qa", "plan", env=run.settings)  # with no key
     assert [flow["id"] for flow in yaml.safe_load(again.stdout)["flows"]] == ["add-expenses", "delete-expense"]
 
 
@@ -153,5 +154,5 @@ def _the_replay_command_sees_the_fix(run):
         read_findings(forged)
     page = run.repo / "index.html"
     page.write_text(page.read_text().replace("parseInt(each.amount)", "each.amount"))
-    done = flakefix(run.repo, "qa", "replay", run.folder, run.result["findings"][0]["key"], env=SETTINGS)
+    done = flakefix(run.repo, "qa", "replay", run.folder, run.result["findings"][0]["key"], env=run.settings)
     assert (done.returncode, "held in the replay" in done.stdout) == (0, True), done.stderr

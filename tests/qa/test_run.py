@@ -22,7 +22,8 @@ from flakefix_ci.qa.plans import Flow
 from flakefix_ci.runners.junit import read_reports
 from flakefix_ci.workspace import Repository
 from tests.support.apps import FINISHED, Server, api, check, literal
-from tests.support.browser import chromium
+from tests.support.browser import light_chromium
+from tests.support.gitlab import GitLab
 from tests.support.messages import Messages, call, say
 from tests.support.projects import flakefix, make_project, minimal_environment
 
@@ -35,8 +36,11 @@ def project(folder, *flows):
     return make_project(folder / "project", {"plan.json": json.dumps({"flows": plan}), ".flakefix.toml": settings})
 
 
+def browser():
+    return {"FLAKEFIX_QA_BROWSER": light_chromium()}
+
+
 def test_an_unreplayed_finding_spent_calls_spent_dollars_and_no_scores_are_each_no_pass(tmp_path):
-    chromium()
     replies = itertools.chain(["1"], itertools.repeat("2"))
     pages = {"/": "<p>app</p>", "/once": lambda _: next(replies), "/two": "2"}
     with Server(pages) as app, Messages() as model:
@@ -54,7 +58,7 @@ def test_an_unreplayed_finding_spent_calls_spent_dollars_and_no_scores_are_each_
             FINISHED.costing(10_000_000),
         )
         repo = project(tmp_path, "fleeting", "long", "unpaid")
-        done = flakefix(repo, "qa", "run", "--json", "--url", app.url, env=model.environment)
+        done = flakefix(repo, "qa", "run", "--json", "--url", app.url, env=model.environment | browser())
 
     assert done.returncode == 1, done.stderr
     result = json.loads(done.stdout)
@@ -71,19 +75,19 @@ def test_an_unreplayed_finding_spent_calls_spent_dollars_and_no_scores_are_each_
 
 def test_an_empty_plan_is_incomplete(tmp_path, monkeypatch):
     monkeypatch.chdir(project(tmp_path))
+    monkeypatch.delenv("CI_API_V4_URL", raising=False)
     with Server() as app:
         done = CliRunner().invoke(command.qa, ["--url", app.url])
     assert (done.exit_code, "QA incomplete" in done.stdout, "has no flows" in done.stdout) == (1, True, True)
 
 
 def test_cancelling_in_the_middle_of_a_step_stops_at_once_and_still_reports(tmp_path):
-    chromium()
     asked, over = threading.Event(), threading.Event()
     pages = {"/": lambda _: asked.set() or (over.wait() and "late"), "/ready": "yes"}
     repo = project(tmp_path, "slow")
     with Server(pages) as app, Messages() as model:
         model.always("*", say("unused"))
-        env = minimal_environment(repo) | model.environment | {"FLAKEFIX_QA_READY": "/ready"}
+        env = minimal_environment(repo) | model.environment | browser() | {"FLAKEFIX_QA_READY": "/ready"}
         argv = [sys.executable, "-m", "flakefix_ci", "qa", "--json", "--url", app.url]
         with subprocess.Popen(argv, cwd=repo, env=env, stdout=subprocess.PIPE) as run:
             try:
@@ -96,13 +100,22 @@ def test_cancelling_in_the_middle_of_a_step_stops_at_once_and_still_reports(tmp_
     assert (run.returncode, json.loads(output)["verdict"]) == (130, "incomplete")
 
 
+def test_a_jobs_deadline_ends_the_run_with_a_report(tmp_path):
+    repo = project(tmp_path, "late")
+    with GitLab(tmp_path / "gitlab", {"README.md": "x"}) as gitlab:
+        env = gitlab.start_job(gitlab.add_pipeline({})).env | {"CI_JOB_STARTED_AT": "2020-01-01T00:00:00Z"}
+        env |= {"ANTHROPIC_API_KEY": "dummy-key", "FLAKEFIX_QA_START": "sleep 600", "FLAKEFIX_TEST": "for the button"}
+        done = flakefix(repo, "qa", "--json", env=env)
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["verdict"]) == (1, "incomplete") and "job's time ended" in result["gaps"][0]
+
+
 def test_a_flow_whose_test_fails_in_the_lab_is_not_saved(tmp_path):
-    chromium()
     repository, journal = Repository.open(project(tmp_path)), Journal(tmp_path / "run")
     step = {"do": "check", "claim": "'''\n", "actual": api("/two"), "comparison": "equals", "expected": literal(2)}
     result = FlowResult(Flow("count", '"""\n', (), {}), (Attempt(steps=(step,)),))
     with Server({"/": "<p>app</p>", "/two": "3"}) as server:
-        qa = Qa(url=server.url, patience=0.01, save_tests=tmp_path / "saved")
+        qa = Qa(url=server.url, patience=0.01, save_tests=tmp_path / "saved", browser=Path(light_chromium()))
         with App(qa, site_of(qa), repository.root, (), journal) as app:
             kept = keep(result, app, repository, Settings(qa=qa), journal)
     assert "failed run 1 in the lab" in kept.note and "/two" in server.paths

@@ -23,10 +23,15 @@ def chromium():
     return require(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
 
 
+def light_chromium():
+    """The headless shell, which starts at a fraction of the cost; or else the whole browser."""
+    return shutil.which("chromium-headless-shell") or chromium()
+
+
 @pytest.fixture(scope="module")
 def browser():
     """One for each module: while Playwright runs, its event loop bars `asyncio.run` in this thread."""
-    path = chromium()
+    path = light_chromium()
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=PATIENCE_MS)
