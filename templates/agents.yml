@@ -67,30 +67,31 @@ spec:
       description: The image of flakefix:qa, built from the Dockerfile's qa target.
       default: $CI_REGISTRY/$_FLAKEFIX_PROJECT:$_FLAKEFIX_VERSION-qa
     qa_setup:
-      description: Shell lines that prepare the app. They run with GITLAB_TOKEN and ANTHROPIC_API_KEY unset.
+      description: Shell lines that prepare the app. They run without GITLAB_TOKEN and Claude's key or token.
       default: ""
     qa_issues:
       description: File each confirmed bug once, as an issue.
       type: boolean
       default: true
 ---
-.flakefix:agents:rules:
+# Names that start with ._flakefix or _FLAKEFIX are private, and may change.
+._flakefix:agents:rules:
   rules:
     - if: $CI_COMMIT_REF_NAME =~ /^flakefix\//
       when: never
     - if: $CI_MERGE_REQUEST_SOURCE_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID
       when: never
 
-.flakefix:agents:default-branch:
+._flakefix:agents:default-branch:
   rules:
     - if: $CI_COMMIT_BRANCH != $CI_DEFAULT_BRANCH
       when: never
 
-.flakefix:agents:prepare:
+._flakefix:agents:prepare:
   script:
     - '[ "$(printenv FLAKEFIX_AGENTS_DOLLARS | tr -d " ")" != -1 ] || unset FLAKEFIX_AGENTS_DOLLARS'
 
-.flakefix:agents:
+._flakefix:agents:
   image:
     name: $[[ inputs.image ]]
     entrypoint: [""]
@@ -118,14 +119,14 @@ spec:
     paths: [flakefix-runs/]
 
 flakefix:review:
-  extends: .flakefix:agents
+  extends: ._flakefix:agents
   resource_group: flakefix-review
   script:
-    - !reference [".flakefix:agents:prepare", script]
+    - !reference ["._flakefix:agents:prepare", script]
     - flakefix review
   rules:
-    - !reference [".flakefix:agents:rules", rules]
-    - !reference [".flakefix:agents:default-branch", rules]
+    - !reference ["._flakefix:agents:rules", rules]
+    - !reference ["._flakefix:agents:default-branch", rules]
     - if: '"$[[ inputs.review ]]" != "true"'
       when: never
     # Two tokens would make two comments.
@@ -135,49 +136,49 @@ flakefix:review:
     - when: on_success
 
 flakefix:review:request:
-  extends: .flakefix:agents
+  extends: ._flakefix:agents
   resource_group: flakefix-review-$CI_MERGE_REQUEST_IID
   # Its own environment, so that the token which can push stays protected.
   environment:
     name: flakefix-review
     action: access
   script:
-    - !reference [".flakefix:agents:prepare", script]
+    - !reference ["._flakefix:agents:prepare", script]
     - flakefix review
   rules:
-    - !reference [".flakefix:agents:rules", rules]
+    - !reference ["._flakefix:agents:rules", rules]
     - if: '"$[[ inputs.review_in_requests ]]" == "true" && $CI_PIPELINE_SOURCE == "merge_request_event"'
 
 flakefix:docs-sync:
-  extends: .flakefix:agents
+  extends: ._flakefix:agents
   resource_group: flakefix-docs-sync
   script:
-    - !reference [".flakefix:agents:prepare", script]
+    - !reference ["._flakefix:agents:prepare", script]
     - flakefix docs-sync
   rules:
-    - !reference [".flakefix:agents:rules", rules]
-    - !reference [".flakefix:agents:default-branch", rules]
+    - !reference ["._flakefix:agents:rules", rules]
+    - !reference ["._flakefix:agents:default-branch", rules]
     - if: '"$[[ inputs.docs_sync ]]" != "true"'
       when: never
     - if: $[[ inputs.docs_sync_if ]]
 
 flakefix:brain-sync:
-  extends: .flakefix:agents
+  extends: ._flakefix:agents
   resource_group: flakefix-brain-sync
   variables:
     FLAKEFIX_UPKEEP_BRAIN_PROJECT: $[[ inputs.brain_project ]]
   script:
-    - !reference [".flakefix:agents:prepare", script]
+    - !reference ["._flakefix:agents:prepare", script]
     - flakefix brain-sync
   rules:
-    - !reference [".flakefix:agents:rules", rules]
-    - !reference [".flakefix:agents:default-branch", rules]
+    - !reference ["._flakefix:agents:rules", rules]
+    - !reference ["._flakefix:agents:default-branch", rules]
     - if: '"$[[ inputs.brain_sync ]]" != "true"'
       when: never
     - if: $[[ inputs.brain_sync_if ]]
 
 flakefix:qa:
-  extends: .flakefix:agents
+  extends: ._flakefix:agents
   image:
     name: $[[ inputs.qa_image ]]
     entrypoint: [""]
@@ -188,20 +189,20 @@ flakefix:qa:
       value: $[[ inputs.qa_setup ]]
       expand: false
   script:
-    - !reference [".flakefix:agents:prepare", script]
+    - !reference ["._flakefix:agents:prepare", script]
     - |
       # Run the set-up without the secrets.
       set +x
       flakefix_token=${GITLAB_TOKEN:-} flakefix_key=${ANTHROPIC_API_KEY:-}
-      unset GITLAB_TOKEN ANTHROPIC_API_KEY
+      flakefix_gateway=${ANTHROPIC_AUTH_TOKEN:-} flakefix_oauth=${CLAUDE_CODE_OAUTH_TOKEN:-}
+      unset GITLAB_TOKEN ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN
       eval "$_FLAKEFIX_SETUP"
       set +x
       cd "$CI_PROJECT_DIR"
-      # The runner may have cloned as another user than the job's.
-      count=${GIT_CONFIG_COUNT:-0}
-      export "GIT_CONFIG_KEY_$count=safe.directory" "GIT_CONFIG_VALUE_$count=$(pwd -P)" GIT_CONFIG_COUNT=$((count + 1))
       [ -z "$flakefix_token" ] || export GITLAB_TOKEN="$flakefix_token"
       [ -z "$flakefix_key" ] || export ANTHROPIC_API_KEY="$flakefix_key"
+      [ -z "$flakefix_gateway" ] || export ANTHROPIC_AUTH_TOKEN="$flakefix_gateway"
+      [ -z "$flakefix_oauth" ] || export CLAUDE_CODE_OAUTH_TOKEN="$flakefix_oauth"
       case $_FLAKEFIX_ISSUES in *true) flakefix_issues=--file-issues ;; *) flakefix_issues= ;; esac
     - flakefix qa run $flakefix_issues
   # The plan, and which flows ran last.
@@ -212,9 +213,10 @@ flakefix:qa:
   artifacts:
     reports:
       junit: flakefix-runs/qa/*/junit.xml
+      annotations: flakefix-runs/annotations.json
   rules:
-    - !reference [".flakefix:agents:rules", rules]
-    - !reference [".flakefix:agents:default-branch", rules]
+    - !reference ["._flakefix:agents:rules", rules]
+    - !reference ["._flakefix:agents:default-branch", rules]
     - if: '"$[[ inputs.qa ]]" != "true"'
       when: never
     - if: $[[ inputs.qa_if ]]

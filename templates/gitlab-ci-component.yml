@@ -100,7 +100,8 @@ spec:
       type: number
       default: -1
 ---
-".flakefix:from:$[[ inputs.test_job ]]":
+# Names that start with ._flakefix or _FLAKEFIX are private, and may change.
+"._flakefix:from:$[[ inputs.test_job ]]":
   extends: $[[ inputs.test_job ]]
   needs:
     - {job: "$[[ inputs.test_job ]]", optional: true, artifacts: false}
@@ -111,7 +112,7 @@ spec:
   only: null
 
 # With no test_job the two names are the same, and this later one replaces the first.
-".flakefix:from:":
+"._flakefix:from:":
   image:
     name: $[[ inputs.image ]]
     entrypoint: [""]
@@ -119,20 +120,21 @@ spec:
   inherit:
     default: false
 
-.flakefix:rules:
+._flakefix:rules:
   rules:
     - if: $CI_COMMIT_REF_NAME =~ /^flakefix\//
       when: never
     - if: $CI_MERGE_REQUEST_SOURCE_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID
       when: never
 
-.flakefix:prepare:
+._flakefix:prepare:
   script:
     - |
       # Run the set-up and find flakefix, both without the secrets.
       set +x
       flakefix_token=${GITLAB_TOKEN:-} flakefix_key=${ANTHROPIC_API_KEY:-}
-      unset GITLAB_TOKEN ANTHROPIC_API_KEY
+      flakefix_gateway=${ANTHROPIC_AUTH_TOKEN:-} flakefix_oauth=${CLAUDE_CODE_OAUTH_TOKEN:-}
+      unset GITLAB_TOKEN ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN
       eval "$_FLAKEFIX_SETUP"
       set +x
       cd "$CI_PROJECT_DIR"
@@ -174,12 +176,14 @@ spec:
 
       [ -z "$flakefix_token" ] || export GITLAB_TOKEN="$flakefix_token"
       [ -z "$flakefix_key" ] || export ANTHROPIC_API_KEY="$flakefix_key"
+      [ -z "$flakefix_gateway" ] || export ANTHROPIC_AUTH_TOKEN="$flakefix_gateway"
+      [ -z "$flakefix_oauth" ] || export CLAUDE_CODE_OAUTH_TOKEN="$flakefix_oauth"
       for name in FLAKEFIX_GREENS FLAKEFIX_GITLAB_MAX_OPEN FLAKEFIX_GITLAB_MAX_PIPELINES FLAKEFIX_AGENTS_DOLLARS; do
         [ "$(printenv "$name" | tr -d ' ')" != -1 ] || unset "$name"
       done
 
 ".flakefix$[[ inputs.suffix ]]":
-  extends: ".flakefix:from:$[[ inputs.test_job ]]"
+  extends: "._flakefix:from:$[[ inputs.test_job ]]"
   variables:
     _FLAKEFIX_PROJECT: $[[ inputs.project ]]
     _FLAKEFIX_VERSION: $[[ inputs.version ]]
@@ -207,7 +211,7 @@ spec:
   timeout: $[[ inputs.timeout ]]
   resource_group: flakefix$[[ inputs.suffix ]]
 
-.flakefix:job:
+._flakefix:job:
   allow_failure: true
   interruptible: false
   retry: 0
@@ -218,7 +222,7 @@ spec:
     name: flakefix
     action: access
   script:
-    - !reference [".flakefix:prepare", script]
+    - !reference ["._flakefix:prepare", script]
     - flakefix ci ${_FLAKEFIX_SUITE:+--suite "$_FLAKEFIX_SUITE"}
   after_script: []
   artifacts:
@@ -229,33 +233,33 @@ spec:
       annotations: flakefix-runs/annotations.json
 
 "flakefix:auto$[[ inputs.suffix ]]":
-  extends: [".flakefix$[[ inputs.suffix ]]", ".flakefix:job"]
+  extends: [".flakefix$[[ inputs.suffix ]]", "._flakefix:job"]
   rules:
-    - !reference [".flakefix:rules", rules]
+    - !reference ["._flakefix:rules", rules]
     - if: '"$[[ inputs.on_failure ]]" != "true"'
       when: never
     - if: $[[ inputs.on_failure_if ]]
       when: on_failure
 
 "fix flaky$[[ inputs.suffix ]]":
-  extends: [".flakefix$[[ inputs.suffix ]]", ".flakefix:job"]
+  extends: [".flakefix$[[ inputs.suffix ]]", "._flakefix:job"]
   # Otherwise an earlier failure would skip the button.
   needs: []
   rules:
-    - !reference [".flakefix:rules", rules]
+    - !reference ["._flakefix:rules", rules]
     - if: '"$[[ inputs.button ]]" == "true"'
       when: manual
       allow_failure: true
 
 "flakefix:nightly$[[ inputs.suffix ]]":
-  extends: [".flakefix$[[ inputs.suffix ]]", ".flakefix:job"]
+  extends: [".flakefix$[[ inputs.suffix ]]", "._flakefix:job"]
   stage: $[[ inputs.nightly_stage ]]
   needs: []
   script:
-    - !reference [".flakefix:prepare", script]
+    - !reference ["._flakefix:prepare", script]
     - flakefix nightly ${_FLAKEFIX_SUITE:+--suite "$_FLAKEFIX_SUITE"}
   rules:
-    - !reference [".flakefix:rules", rules]
+    - !reference ["._flakefix:rules", rules]
     - if: '"$[[ inputs.nightly ]]" == "true" && $CI_PIPELINE_SOURCE == "schedule"'
       when: on_success
 
@@ -277,7 +281,7 @@ spec:
     forward:
       pipeline_variables: true
   rules:
-    - !reference [".flakefix:rules", rules]
+    - !reference ["._flakefix:rules", rules]
     - if: '"$[[ inputs.nightly ]]" == "true" && $CI_PIPELINE_SOURCE == "schedule"'
       when: on_success
 
@@ -294,7 +298,7 @@ spec:
     action: access
   resource_group: flakefix:hunt$[[ inputs.suffix ]]:$CI_MERGE_REQUEST_IID
   script:
-    - !reference [".flakefix:prepare", script]
+    - !reference ["._flakefix:prepare", script]
     # The runner may have cloned as another user than the job's.
     - |
       count=${GIT_CONFIG_COUNT:-0}
@@ -303,6 +307,6 @@ spec:
     - flakefix hunt --since "$CI_MERGE_REQUEST_DIFF_BASE_SHA" ${_FLAKEFIX_SUITE:+--suite "$_FLAKEFIX_SUITE"}
   after_script: []
   rules:
-    - !reference [".flakefix:rules", rules]
+    - !reference ["._flakefix:rules", rules]
     - if: '"$[[ inputs.hunt ]]" == "true" && $CI_PIPELINE_SOURCE == "merge_request_event"'
       when: on_success

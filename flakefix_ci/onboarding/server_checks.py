@@ -17,7 +17,7 @@ from flakefix_ci.onboarding.checks import Finding
 from flakefix_ci.onboarding.rules import BRANCH
 
 ENVIRONMENT = "flakefix"
-_KEY_VARIABLE = "ANTHROPIC_API_KEY"
+_SECRETS = (TOKEN_VARIABLE, "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _DEVELOPER = 30
 _NOTICE_DAYS = 30
 _READS = (Rule("GET", r"variables|protected_branches|pipeline_schedules|members/all/\d+"),)
@@ -134,7 +134,7 @@ class Server:
             remedy = f"Run this once more with a Maintainer's token in {TOKEN_VARIABLE}."
             yield Finding("exposure", "unchecked", "Only a Maintainer may list the CI/CD variables.", remedy)
             return
-        secrets = [each for each in self.variables if each["key"] in (TOKEN_VARIABLE, _KEY_VARIABLE)]
+        secrets = [each for each in self.variables if each["key"] in _SECRETS]
         if not any(each["key"] == TOKEN_VARIABLE for each in secrets):
             text = f"The project has no variable {TOKEN_VARIABLE}. Its groups were not checked."
             yield Finding("exposure", "warning", text, f"Add it. {_HIDE}")

@@ -6,52 +6,30 @@ import pytest
 import yaml
 
 from flakefix_ci import __version__
-from tests.support.pipelines import COMPONENT, ROOT, TEMPLATE, planned, project_with_component, schema_errors
+from tests.support.pipelines import COMPONENT, ROOT, planned, project_with_component, schema_errors
+from tests.support.templates import Template
 
-TEXT = (ROOT / TEMPLATE).read_text()
-INPUTS = yaml.safe_load(TEXT.partition("\n---\n")[0])["spec"]["inputs"]
-
-
-class Loader(yaml.SafeLoader):
-    pass
-
-
-Loader.add_constructor("!reference", lambda loader, node: loader.construct_sequence(node))
-
-
-def with_defaults(node):
-    """The configuration as GitLab interpolates it. A whole value keeps its type."""
-    if isinstance(node, dict):
-        return {with_defaults(key): with_defaults(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return list(map(with_defaults, node))
-    if not isinstance(node, str):
-        return node
-    if whole := re.fullmatch(r"\$\[\[ inputs\.(\w+) \]\]", node):
-        return INPUTS[whole[1]]["default"]
-    return re.sub(r"\$\[\[ inputs\.(\w+) \]\]", lambda found: str(INPUTS[found[1]]["default"]), node)
+TEMPLATE = Template()
 
 
 def test_the_template_and_our_own_pipeline_pass_gitlabs_schema():
-    header, body = yaml.load_all(TEXT, Loader)
-    for document in (header, with_defaults(body), yaml.safe_load((ROOT / ".gitlab-ci.yml").read_text())):
+    for document in (TEMPLATE.header, TEMPLATE.with_defaults(), yaml.safe_load((ROOT / ".gitlab-ci.yml").read_text())):
         assert schema_errors(document) == []
     assert schema_errors({"job": {"script": "x", "when": "sometimes"}})
 
 
 def test_every_input_is_used_described_documented_and_optional():
-    assert set(re.findall(r"\$\[\[ inputs\.(\w+)", TEXT)) == set(INPUTS)
+    assert TEMPLATE.used == set(TEMPLATE.inputs)
     docs = (ROOT / "docs/gitlab.md").read_text()
-    for name, spec in INPUTS.items():
+    for name, spec in TEMPLATE.inputs.items():
         assert spec["description"] and "default" in spec
         assert f"`{name}`" in docs
-    assert INPUTS["version"]["default"] == __version__
+    assert TEMPLATE.inputs["version"]["default"] == __version__
     assert set(re.findall(r"gitlab-ci-component@(\S+)", docs)) == {__version__}
 
 
 def test_no_input_is_pasted_into_a_script():
-    _, body = yaml.load_all(TEXT, Loader)
-    assert not [name for name, job in body.items() if "$[[" in str(job.get("script"))]
+    assert not [name for name, job in TEMPLATE.body.items() if "$[[" in str(job.get("script"))]
 
 
 @pytest.fixture(scope="module")

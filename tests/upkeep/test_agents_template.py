@@ -13,11 +13,20 @@ from tests.support.templates import Template
 
 AGENTS = Template("templates/agents.yml")
 JOBS = {name: job for name, job in AGENTS.with_defaults().items() if not name.startswith(".")}
+SECRETS = {
+    name: f"dummy-{name}"
+    for name in ("GITLAB_TOKEN", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+}
 
 
 def test_it_passes_gitlabs_schema_and_shares_no_name_with_the_first_template():
     assert schema_errors(AGENTS.header) == schema_errors(AGENTS.with_defaults()) == []
     assert not AGENTS.with_defaults().keys() & Template().with_defaults().keys()
+
+
+def test_no_suffix_can_take_the_name_of_a_private_key():
+    hidden = [name for name in (*AGENTS.body, *Template().body) if name.startswith(".flakefix")]
+    assert hidden == [".flakefix$[[ inputs.suffix ]]"]
 
 
 def test_every_input_is_used_described_documented_optional_and_kept_out_of_scripts():
@@ -31,17 +40,17 @@ def test_every_input_is_used_described_documented_optional_and_kept_out_of_scrip
 
 def test_the_qa_job_sets_up_without_the_secrets_and_its_variables_are_settings(tmp_path):
     body, job = AGENTS.with_defaults(), JOBS["flakefix:qa"]
-    script = [*body[".flakefix:agents:prepare"]["script"], *job["script"][1:]]
-    variables = body[".flakefix:agents"]["variables"] | JOBS["flakefix:brain-sync"]["variables"]
+    script = [*body["._flakefix:agents:prepare"]["script"], *job["script"][1:]]
+    variables = body["._flakefix:agents"]["variables"] | JOBS["flakefix:brain-sync"]["variables"]
     variables |= JOBS["flakefix:review"]["rules"][3]["variables"]
-    variables |= {"_FLAKEFIX_ISSUES": " true", "_FLAKEFIX_SETUP": 'export SAW="${GITLAB_TOKEN:-nothing}"; cd /'}
-    env = variables | {"PATH": os.environ["PATH"], "GITLAB_TOKEN": "dummy", "CI_PROJECT_DIR": str(tmp_path)}
+    variables |= {"_FLAKEFIX_ISSUES": " true", "_FLAKEFIX_SETUP": 'export SAW="$(env | grep -c "=[d]ummy")"; cd /'}
+    env = variables | SECRETS | {"PATH": os.environ["PATH"], "CI_PROJECT_DIR": str(tmp_path)}
     script = "\n".join(['flakefix() { echo "CALL=$*"; env; }', *script])
     output = subprocess.run(["sh", "-ec", script], env=env, capture_output=True, text=True, check=True).stdout
     seen = dict(line.split("=", 1) for line in output.splitlines())
-    assert (seen["CALL"], seen["SAW"], seen["GITLAB_TOKEN"]) == ("qa run --file-issues", "nothing", "dummy")
-    trusted = subprocess.run(["git", "config", "safe.directory"], cwd=tmp_path, env=seen, capture_output=True)
-    assert trusted.stdout.decode().strip() == str(tmp_path.resolve())
+    assert (seen["CALL"], seen["SAW"]) == ("qa run --file-issues", "0")
+    assert {name: seen[name] for name in SECRETS} == SECRETS
+    assert job["artifacts"]["reports"]["annotations"] == f"{seen['FLAKEFIX_RUNS_DIR']}/annotations.json"
     settings = load_settings(tmp_path, environ=seen)
     assert (settings.agents.dollars, settings.upkeep.review.requests) == (5, False)
 
@@ -71,5 +80,5 @@ def test_which_jobs_a_pipeline_gets(tmp_path, inputs, variables, expected):
 
 
 def test_every_job_starts_with_the_rules_against_our_branches_and_forks():
-    assert {tuple(job["rules"][0]) for job in JOBS.values()} == {(".flakefix:agents:rules", "rules")}
-    assert AGENTS.body[".flakefix:agents:rules"] == Template().body[".flakefix:rules"]
+    assert {tuple(job["rules"][0]) for job in JOBS.values()} == {("._flakefix:agents:rules", "rules")}
+    assert AGENTS.body["._flakefix:agents:rules"] == Template().body["._flakefix:rules"]
