@@ -92,7 +92,7 @@ def test_the_command_fixes_a_real_race_at_the_first_try(tmp_path):
     with Messages() as model:
         one_lead(model, call("Read", file_path=".env") + call("Grep", pattern="PASSWORD"), hypothesis())
         model.script("fixer", *edits(SLEEP, JOIN, lesson="Join what mail.send returns."))
-        env = model.environment | {"FLAKEFIX_CHECKS": check}
+        env = model.environment | {"FLAKEFIX_CHECKS": check, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         ended = flakefix(repo, "fix", TEST, "--no-remedies", "--greens=1", "--", *COMMAND, env=env)
 
     assert ended.returncode == 0, ended.stdout + ended.stderr
@@ -144,13 +144,12 @@ def test_a_predicted_trigger_becomes_the_reproduction_and_failing_tests_go_back_
 
 
 def test_a_failed_check_is_fed_back_but_one_that_never_worked_is_only_reported(model, run):
-    one_lead(model)
     read, edit, finish = edits(SLEEP, f"{JOIN}  # TODO")
     model.script("fixer", read, edit, call("run", command=f"grep -c TODO {FILE}"), call("run", command="id"), finish)
     model.script("fixer", *edits(f"{JOIN}  # TODO", JOIN))
     lint = f"! grep TODO {FILE} || (cat .env; false)"
 
-    result = run(checks=("no-such-compiler", lint), commands=(f"grep -c TODO {FILE}",)).result
+    result = run(team="lone", checks=("no-such-compiler", lint), commands=(f"grep -c TODO {FILE}",)).result
 
     assert (result["outcome"], result["proof"]["grade"], result["draft"]) == ("verified", "green-runs", True)
     first, second = model.asked("fixer")

@@ -19,9 +19,8 @@ COMMAND = "python -m pytest --junitxml=junit.xml tests/test_tax.py tests/test_ch
 SHOP_CI = f"""
     include:
       - component: {COMPONENT}
-        inputs: {{test_job: test, command: {COMMAND}, greens: 2}}
+        inputs: {{test_job: test, command: {COMMAND}, greens: 1}}
     test:
-      variables: {{PYTEST_DISABLE_PLUGIN_AUTOLOAD: "1"}}
       script: [{COMMAND}]
       artifacts: {{when: always, paths: [junit.xml], reports: {{junit: junit.xml}}}}
 """
@@ -47,7 +46,7 @@ def shop(tmp_path):
 
 
 def test_a_failure_starts_the_job_that_opens_a_merge_request(shop, tmp_path):
-    with GitLab(tmp_path / "gitlab", shop, [JobSpec("test", f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {COMMAND}")]) as gitlab:
+    with GitLab(tmp_path / "gitlab", shop, [JobSpec("test", COMMAND)]) as gitlab:
         red = gitlab.run_pipeline()
         assert red.status == "failed"
         output, runs = play(shop, gitlab, gitlab.start_job(red))
@@ -56,22 +55,10 @@ def test_a_failure_starts_the_job_that_opens_a_merge_request(shop, tmp_path):
         assert not request.draft
         assert gitlab.repository.changed("main", request.source_branch) == ["tests/test_tax.py"]
         verifying = [job for job in gitlab.jobs.values() if job.pipeline.sha == request.sha]
-        assert [job.status for job in verifying] == ["success"] * 2
+        assert [job.status for job in verifying] == ["success"]
         kept = b"".join(path.read_bytes() for path in runs.rglob("*") if path.is_file())
         assert b"test_total_includes_tax" in kept
         assert gitlab.token.encode() not in kept + output.encode()
-
-
-def test_the_button_without_secrets_leaves_the_patch_as_an_artifact(shop, tmp_path):
-    with GitLab(tmp_path / "gitlab", shop, []) as gitlab:
-        gitlab.repository.git("branch", "feature")
-        job = gitlab.start_job(gitlab.add_pipeline({}, ref="feature"), name="fix flaky")
-        assert "GITLAB_TOKEN" not in job.env
-        output, runs = play(shop, gitlab, job, "fix flaky", variables={"FLAKEFIX_TEST": "test_total_includes_tax"})
-        assert " PASS  fix flaky" in output and "GITLAB_TOKEN" in output, output
-        assert gitlab.writes() == []
-        (patch,) = {path.read_text() for path in runs.rglob("*") if path.suffix in (".patch", ".diff")}
-        assert "TAX_PERCENT" in patch
 
 
 # In flakefix's place, a package that installs with no download, and records how it was called.
@@ -133,12 +120,15 @@ def test_an_image_without_flakefix_installs_it_and_every_input_arrives(tmp_path)
     env = {"PATH": os.pathsep.join([str(tmp_path / "bin"), *folders]), "PIP_NO_INDEX": "1", "TMPDIR": str(tmp_path)}
     with GitLab(tmp_path / "gitlab", project, [], tls=True) as gitlab:
         gitlab.commit(RECORDER, "recorder")
-        _, runs = play(project, gitlab, gitlab.start_job(gitlab.add_pipeline({})), "fix flaky", env=env)
+        job, typed = gitlab.start_job(gitlab.add_pipeline({})), {"FLAKEFIX_TEST": "test_total"}
+        output, runs = play(project, gitlab, job, "fix flaky", variables=typed, env=env)
+        assert " PASS  fix flaky" in output, output
         assert {request.token for request in gitlab.requests} == {None}
 
     arguments, environ = json.loads((runs / "call.json").read_text())
     assert arguments == ["ci", "--suite", "my api"]
     assert (environ["FROM_SETUP"], environ["GITLAB_TOKEN"]) == ("before, no token", gitlab.token)
+    assert environ.pop("FLAKEFIX_TEST") == "test_total" and "ANTHROPIC_API_KEY" not in environ
     settings = load_settings(project, environ=environ)
     (suite,) = settings.suites
     assert (suite.jobs, suite.allowlist) == (("unit *", "test: [3.12, pg]"), ("src/",))

@@ -121,7 +121,7 @@ def write_example(gitlab, request):
     )
 
 
-def test_agents_take_a_red_pipeline_to_a_merge_request(tmp_path):
+def test_agents_and_pipelines_alone_take_a_test_that_cannot_run_here_to_a_draft(tmp_path):
     # The first job's machine is so slow that the worker starts late.
     late = (
         "import threading, time; run = threading.Thread.run; threading.Thread.run = lambda t: (time.sleep(1), run(t))"
@@ -131,10 +131,14 @@ def test_agents_take_a_red_pipeline_to_a_merge_request(tmp_path):
         race.one_lead(model)
         model.script("fixer", *race.edits(race.SLEEP, race.JOIN))
         job = gitlab.start_job(gitlab.run_pipeline(), tmp_path / "mail")
-        done, result = ci(job, FLAKEFIX_GREENS="1", **model.environment)
+        settings = {"FLAKEFIX_GREENS": "1", "FLAKEFIX_COMMAND": "no-such-python -m pytest", "CI_JOB_MANUAL": "true"}
+        done, result = ci(job, **settings, **model.environment)
         assert (done.returncode, result["outcome"]) == (0, "verified"), done.stderr
         (request,) = gitlab.merge_requests
-        assert race.JOIN.encode() in gitlab.repository.read(request.sha, race.FILE) and not request.draft
+        assert race.JOIN.encode() in gitlab.repository.read(request.sha, race.FILE)
+        assert (
+            request.draft and result["proof"]["grade"] == "green-runs" and "**Verified in CI:**" in request.description
+        )
         assert "Written by agents" in request.description and f"${result['cost_usd']:.2f}" in request.description
         assert "sleeps instead of joining" in request.description and result["cost_usd"] > 0
         prompts = "".join(each.prompt for role in ("investigator", "fixer") for each in model.asked(role))

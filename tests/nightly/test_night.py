@@ -10,12 +10,13 @@ from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.nightly import quarantine
 from flakefix_ci.nightly.codec import encode
-from flakefix_ci.nightly.history import Effort
-from flakefix_ci.nightly.tasks import VARIABLE, Handover, Task, carry_out
+from flakefix_ci.nightly.history import Effort, Lead
+from flakefix_ci.nightly.ranking import Cause
+from flakefix_ci.nightly.tasks import VARIABLE, Handover, Task, carry_out, plan
 from flakefix_ci.repair import loop
 from flakefix_ci.report.joblog import JobLog
 from flakefix_ci.runners.junit import parse_reports
-from tests.support.ci import ENTRY, OTHER, Visit, outcome
+from tests.support.ci import ENTRY, OTHER, TEST, Visit, outcome
 from tests.support.gitlab import junit
 from tests.support.histories import JOB_MINUTES
 from tests.support.pipelines import schema_errors
@@ -148,6 +149,22 @@ def test_only_commits_with_the_fix_count_and_a_relapse_is_taken_up_with_its_past
     carry_out(task, shift, shift.settings.suites, JobLog())
     assert seen[0][0] is None and "Restore the rate" in seen[0][1]
     assert f"- !{request.iid}," in gitlab.issues[-1].notes[0]["body"]
+
+
+def test_a_find_of_the_hunt_reaches_the_lab_with_its_condition(project, monkeypatch):
+    failures = []
+
+    def no_fix(job, host, **options):
+        failures.append(job.failure)
+        return Result("not-reproduced", "It did not fail.", job.failure.test)
+
+    monkeypatch.setattr(loop, "fix", no_fix)
+    shift = project.visit().shift
+    lead = Lead(0, "", "tests/test_a.py", "victim", "It fails after it.", ("tests/test_a.py::test_polluter",), 7)
+    (task,) = plan([Cause(leads={TEST: lead})], [], shift.settings, "main", 0, 0)
+    _, effort = carry_out(Task.unpack(task.pack()), shift, shift.settings.suites, JobLog())
+    assert [(each.test, each.order, each.seed) for each in failures] == [(TEST, lead.order, 7)]
+    assert (effort.test, effort.outcome) == (TEST, "not-reproduced")
 
 
 def test_a_quarantine_is_opt_in_offered_once_and_never_a_fix(project):

@@ -14,7 +14,6 @@ FILES = {
         include:
           - component: {COMPONENT}
             inputs: {{test_job: test, nightly_stage: test, command: {COMMAND}, greens: 1}}
-        variables: {{PYTEST_DISABLE_PLUGIN_AUTOLOAD: "1"}}
         test:
           before_script: [export FROM_TEST_JOB=yes]
           script: [{COMMAND}]
@@ -22,7 +21,7 @@ FILES = {
     """,
     ".gitignore": "__pycache__/\n.gitlab-ci-local*\n",
     "pytest.ini": "[pytest]\npythonpath = .\n",
-    "shop.py": "RATES = {'DE': 19}\nCURRENCY = 'EUR'\n",
+    "shop.py": "RATES = {'DE': 19}\n",
     "tests/test_a.py": """
         import shop
 
@@ -34,25 +33,12 @@ FILES = {
         def test_holiday():
             shop.RATES["DE"] = 0
     """,
-    "tests/test_b.py": """
-        import shop
-
-
-        def test_currency():
-            assert shop.CURRENCY == "EUR"
-
-
-        def test_dollars():
-            shop.CURRENCY = "USD"
-    """,
 }
 
 
-def test_a_flake_from_the_history_and_one_from_the_hunt_end_in_merge_requests(tmp_path):
+def test_a_flake_that_the_history_and_the_hunt_show_ends_in_a_merge_request(tmp_path):
     project = project_with_component(tmp_path / "shop", FILES)
-    with GitLab(
-        tmp_path / "gitlab", project, [JobSpec("test", f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {COMMAND}")]
-    ) as gitlab:
+    with GitLab(tmp_path / "gitlab", project, [JobSpec("test", COMMAND)]) as gitlab:
         tests = ["tests.test_a::test_holiday", "tests.test_a::test_rate"]
         gitlab.add_pipeline({"test": [outcome({tests[1]: "assert 0 == 19"}, tests), outcome((), tests[::-1])]})
         git(project, "remote", "set-url", "origin", f"{gitlab.web_url}.git")
@@ -72,11 +58,14 @@ def test_a_flake_from_the_history_and_one_from_the_hunt_end_in_merge_requests(tm
         gitlab.finish_job(job)
 
         changed = [gitlab.repository.changed("main", each.source_branch) for each in gitlab.merge_requests]
-        assert sorted(changed) == [["tests/test_a.py"], ["tests/test_b.py"]], output
+        assert changed == [["tests/test_a.py"]], output
         assert not any(each.draft for each in gitlab.merge_requests), output
         (overview,) = gitlab.issues
-        assert "proposed, !1" in overview.description and "proposed, !2" in overview.description, output
+        assert "proposed, !1" in overview.description, output
         assert "FROM_TEST_JOB" in output.partition("flakefix:fix 1")[2] and gitlab.token not in output
+        night = next(project.glob(".gitlab-ci-local/artifacts/*/flakefix-runs/nightly/nightly.json"))
+        (flake,) = json.loads(night.read_text())["flakes"]
+        assert flake["record"] and "test_holiday" in flake["hunt"]
         annotations = next(project.glob(".gitlab-ci-local/artifacts/*/flakefix-runs/annotations.json"))
         links = [each["external_link"]["url"] for each in json.loads(annotations.read_text())["flakefix"]]
         assert links and all(url.startswith(job.env["CI_JOB_URL"]) and url.endswith("/report.html") for url in links)

@@ -60,4 +60,6 @@ def job_variables(gitlab, job, environment=None):
         and fnmatchcase(environment or "", each.get("environment_scope", "*"))
     }
     named = {f"CI_{name}": str(value) for name, value in predefined.items() if value is not None}
-    return {"CI": "true", "GITLAB_CI": "true"} | named | job.spec.variables | settings
+    # The sample projects share this interpreter, and loading its pytest plugins would be most of their cost.
+    fixed = {"CI": "true", "GITLAB_CI": "true", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return fixed | named | job.spec.variables | settings
