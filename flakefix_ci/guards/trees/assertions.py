@@ -178,7 +178,9 @@ def _values(old: Source, new: Source, before: Node, after: Node) -> Iterator[Fin
 
 
 def _is_resource(name: str) -> bool:
-    return whole(r"(?i:.*(path|dir|file|filename|port|addr|url))", name) and not _is_expected(name)
+    """A report is no port, and a profile no file."""
+    ending = r"(?i:path|dir|(?<!pro)file|filename|addr|url|(?<![a-z])port) | Port"
+    return whole(rf".*({ending})", name) and not _is_expected(name)
 
 
 def _is_expected(name: str) -> bool:

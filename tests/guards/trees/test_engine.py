@@ -52,5 +52,12 @@ def test_syntax_that_the_grammar_lacks_is_not_blamed_on_the_patch_nor_a_cover_fo
     assert unpassed("a.test.js", source, ("it(", "it.skip("))["tests"][0] == "failed"
 
 
+@pytest.mark.parametrize("name", ["report", "salesReport", "profile", "port", "httpPort", "tmp_file"])
+def test_only_a_resource_may_get_a_new_value(name):
+    source = f"it('a', () => {{\n  const {name} = 1;\n  expect(read()).toBe({name});\n}});\n"
+    refused = "assertions" in unpassed("a.test.js", source, ("= 1", "= 2"))
+    assert refused == (name in ("report", "salesReport", "profile"))
+
+
 def test_absurd_nesting_is_refused():
     assert "too deep" in unpassed("a.test.js", TEST, ("'é'", "[" * 5000 + "]" * 5000))["syntax"][1]
