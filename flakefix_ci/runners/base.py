@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import re
 import sys
 import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from flakefix_ci import process
@@ -17,12 +19,15 @@ from flakefix_ci.domain.suites import OUTSIDE, Inventory
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.domain.trials import Condition, Execution, Limits, Signature, Trial, Watch
 from flakefix_ci.process import Child, Finished
-from flakefix_ci.runners.launch import Launcher
+from flakefix_ci.runners.launch import Launcher, split_assignments
 from flakefix_ci.runners.logs import plain
 
 FROM_OUTSIDE = frozenset({"timezone", "cpu_load"})
 """The factors that need no help from the runner."""
+MOST_PLAIN_TESTS = 20
+"""A command that names more is too long to paste."""
 _POLL = 0.25
+_POLLING_SHARE = 0.05
 # Becomes the command, on one core that it shares with busy processes. The rest of the machine stays usable.
 _UNDER_LOAD = """
 import os, sys
@@ -98,8 +103,18 @@ class CommandRunner(ABC):
         return None
 
     def run_plain(self, command: list[str], timeout: float) -> bool:
-        env = self.launcher.environment(Condition(), command)
-        return process.run(self.launcher.argv(command), cwd=self.launcher.cwd, env=env, timeout=timeout).status == 1
+        launcher = self.launcher
+        env = launcher.environment(Condition(), command) | self.caches()
+        finished = process.run(launcher.argv(command), cwd=launcher.cwd, env=env, timeout=timeout)
+        return bool(finished.status) and self.shows_failure(plain(finished.output))
+
+    def shows_failure(self, output: str) -> bool:
+        """Whether a test failed in a plain run. A bad option or a coverage threshold gives a failing status too."""
+        return False
+
+    def caches(self) -> dict[str, str]:
+        """Variables that put the runner's caches where no reset reaches. Only for caches that are keyed by content."""
+        return {}
 
     def close(self) -> None:  # noqa: B027 (most adapters keep nothing running)
         pass
@@ -132,21 +147,23 @@ class CommandRunner(ABC):
         """Run a command in the copy, until it ends, `seconds` pass, or one test overstays. Raises OutOfTime."""
         launcher, condition = self.launcher, request.condition if request else Condition()
         argv = launcher.argv(invocation.command)
-        env = launcher.environment(condition, invocation.command) | dict(invocation.env)
+        env = launcher.environment(condition, invocation.command) | self.caches() | dict(invocation.env)
         if self.needs_load(condition):
             argv = [sys.executable, "-I", "-S", "-c", _UNDER_LOAD, *argv]
             seconds *= 4
         started = since = time.monotonic()
-        current = None
+        current, pause = None, _POLL
         with self.scratch() as folder:
             with Child(argv, cwd=launcher.cwd, env=env, log=folder / "log") as child:
-                while (status := child.wait(_POLL)) is None and (now := time.monotonic()) < started + seconds:
+                while (status := child.wait(pause)) is None and (now := time.monotonic()) < started + seconds:
                     if now > limits.deadline:
                         raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
                     if request and (test := self.running(request)) != current:
                         current, since = test, now
                     if current and now > since + limits.per_test(current):
                         break
+                    # `running` reads all the records so far, which takes a while in a large suite.
+                    pause = max(_POLL, (time.monotonic() - now) / _POLLING_SHARE)
             return Finished(status, plain(child.output()), time.monotonic() - started)
 
     def needs_load(self, condition: Condition) -> bool:
@@ -163,6 +180,8 @@ class CommandRunner(ABC):
         executions = [each for each in trial.executions if each.test != OUTSIDE]
         errors, ran, tail = list(trial.errors), {each.test for each in executions}, finished.output[-4000:]
         missing = [test for test in request.tests if test not in ran]
+        # A run of the whole suite may differ from the inventory, but not by having no test at all.
+        complete = bool(ran) if request.whole else not missing
         hung = finished.status is None
         unexplained = finished.status != 0 and not errors and all(each.status != "failed" for each in executions)
         ending = f"hung: no result after {finished.seconds:.0f} s" if hung else f"ended with status {finished.status}"
@@ -176,8 +195,25 @@ class CommandRunner(ABC):
             if errors and not outside:
                 outside = Execution(OUTSIDE, "failed", 0, Signature("error"), one_line(errors[0]), "\n".join(errors))
             # Without an error, it has passed only if the tests that might have caused one really ran.
-            if outside or not missing or request.whole:
+            if outside or complete:
                 executions.insert(0, outside or Execution(OUTSIDE, "passed"))
-        if missing and not (culprit or errors or request.whole):
+        if not (complete or culprit or errors):
             errors.append(f"The command did not run {missing[0]}.")
         return replace(trial, executions=tuple(executions), errors=tuple(errors))
+
+
+def in_zone(condition: Condition, command: Sequence[str]) -> list[str]:
+    """The command, with the condition's time zone among its leading variables."""
+    assignments, words = split_assignments(command)
+    assignments |= {"TZ": condition.timezone} if condition.timezone else {}
+    return [*(f"{name}={value}" for name, value in assignments.items()), *words]
+
+
+def clock_offset(condition: Condition) -> float:
+    """The seconds by which the condition's clock is ahead."""
+    return datetime.fromisoformat(condition.clock).timestamp() - time.time() if condition.clock else 0
+
+
+def escape(text: str) -> str:
+    """For a regular expression in any common dialect. JavaScript and Go refuse some of `re.escape`'s escapes."""
+    return re.sub(r"[\\^$.*+?()[\]{}|/]", r"\\\g<0>", text).replace("\n", r"\n")

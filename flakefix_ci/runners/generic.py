@@ -10,9 +10,9 @@ from flakefix_ci.domain.reports import Entry, Report
 from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Condition, Execution, Limits, Signature, Trial, Watch
 from flakefix_ci.process import Finished
-from flakefix_ci.runners.base import CommandRunner, Invocation, Request
+from flakefix_ci.runners.base import CommandRunner, Invocation, Request, escape, in_zone
 from flakefix_ci.runners.junit import read_reports
-from flakefix_ci.runners.launch import Launcher, split_assignments
+from flakefix_ci.runners.launch import Launcher
 from flakefix_ci.runners.steps import with_time_to_compile
 
 _SUITE_SECONDS = 3600.0
@@ -66,8 +66,7 @@ class Generic(CommandRunner):
         if len(order) != 1 or not self._select:
             return list(self.launcher.command)
         entry = self._entries[order[0]]
-        values = {"name": entry.name, "classname": entry.classname, "file": entry.file}
-        values["pattern"] = re.sub(r"[\\^$.*+?()[\]{}|/]", r"\\\g<0>", entry.name)
+        values = {"name": entry.name, "classname": entry.classname, "file": entry.file, "pattern": escape(entry.name)}
         # One pass over each word, and no shell, so that a test's name stays text.
         return [_PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in self._select]
 
@@ -96,8 +95,11 @@ class Generic(CommandRunner):
         return entry.id if entry.id in inventory.by_id else None
 
     def plain_command(self, condition: Condition, inventory: Inventory) -> list[str] | None:
-        if condition.factors - {"timezone"}:
-            return None
-        assignments, words = split_assignments(self._command(condition.order))
-        assignments |= {"TZ": condition.timezone} if condition.timezone else {}
-        return [*(f"{name}={value}" for name, value in assignments.items()), *words]
+        return None if condition.factors - {"timezone"} else in_zone(condition, self._command(condition.order))
+
+    def run_plain(self, command: list[str], timeout: float) -> bool:
+        self._old = self._reports()
+        return super().run_plain(command, timeout)
+
+    def shows_failure(self, output: str) -> bool:
+        return any(self._execution(entry).status == "failed" for entry in self._report().tests)

@@ -33,7 +33,8 @@ def expand(command: Sequence[str], folder: Path) -> list[str]:
         name, *arguments = [word for word in words[1:] if word not in (*_QUIET, "--")] or [""]
         if name in ("run", "run-script") and arguments:
             name, *arguments = arguments
-        script = (manifest(folder).get("scripts") or {}).get("test" if name == "t" else name)
+        scripts = manifest(folder).get("scripts")
+        script = scripts.get("test" if name == "t" else name) if isinstance(scripts, dict) else None
         if not isinstance(script, str):
             break
         own, words = split_assignments([*_last_command(script), *arguments])

@@ -51,6 +51,12 @@ def test_a_selection_that_runs_nothing_is_no_pass(tmp_path):
     assert (trial.executions, trial.errors) == ((), ("The command did not run a.",))
 
 
+def test_a_run_of_the_whole_suite_that_runs_nothing_is_no_pass(tmp_path):
+    limits = Limits(lambda _: 0, 60, math.inf)
+    trial = Echo(launcher(tmp_path, "true")).run(Condition(), INVENTORY, Watch(), limits, None)
+    assert (trial.executions, trial.errors) == ((), ("The command did not run a.",))
+
+
 def test_a_failing_status_that_no_test_explains_is_a_failure_outside_tests(tmp_path):
     trial = run(tmp_path, "echo passed a; echo leaked handle; exit 3")
     assert trial.passed("a") and trial.failed(OUTSIDE)
@@ -91,6 +97,11 @@ def test_a_script_keeps_its_variables_and_gains_the_arguments(tmp_path):
     (tmp_path / "package.json").write_text(json.dumps({"scripts": {"test": "cross-env TZ=UTC jest -t 'a b'"}}))
     assert expand(["npm", "test", "--", "--ci"], tmp_path) == ["TZ=UTC", "jest", "-t", "a b", "--ci"]
     assert detect_command(tmp_path) == ("npm", "test")
+
+
+def test_scripts_that_are_no_table_are_none(tmp_path):
+    (tmp_path / "package.json").write_text(json.dumps({"scripts": ["jest"]}))
+    assert expand(["npm", "test"], tmp_path) == ["npm", "test"]
 
 
 def test_without_a_script_the_dependencies_give_the_command(tmp_path):

@@ -68,6 +68,14 @@ def test_an_old_report_is_no_proof_that_a_test_ran(trial):
         trial(command=("SILENT=1", *COMMAND))
 
 
+def test_a_plain_run_has_failed_only_if_its_report_says_so(tmp_path):
+    repository = Repository.open(make_project(tmp_path / "days", {"check.py": PROGRAM}))
+    suite = Suite(command=COMMAND, runner="generic", junit="out")
+    with Sandbox(repository, None) as sandbox, Bench(sandbox, suite, Settings()) as bench:
+        assert bench.runner.run_plain(["TZ=Asia/Tokyo", *COMMAND], 60)
+        assert not bench.runner.run_plain(["false"], 60)
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"), [({"junit": ""}, "needs `junit`"), ({"select": ("{nam}",)}, "no {nam}")]
 )

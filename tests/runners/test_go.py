@@ -175,6 +175,29 @@ def test_a_reports_entries_lead_to_tests(lab):
     assert identified("TestMain", "failed") == OUTSIDE
 
 
+def test_only_the_chosen_tests_run_whatever_their_names_and_the_users_pattern(tmp_path, cache):
+    def package(name, *tests):
+        bodies = "".join(f"func Test{each}(t *testing.T) {{}}\n" for each in tests)
+        return {f"{name}/a_test.go": f'package {name}\nimport "testing"\n{bodies}'}
+
+    files = {"go.mod": PROJECT["go.mod"], **package("a", "A", "Out"), **package("b", "A", "B"), **package("c", "C")}
+    command = (f"GOCACHE={cache}", "go", "test", r"-run=TestA/sub|Test\p{Lu}\z", "./...")
+    with open_lab(tmp_path, files, command=command) as lab:
+        first, namesake, second, last = lab.bench.inventory.ids
+        trial = lab.bench.run(Condition(order=(first, second, last)))
+    assert namesake == "b/a_test.go::TestA" and trial.passing == {first, second, last, OUTSIDE}
+    assert trial.output.count("=== RUN") == 3
+
+
+@pytest.mark.parametrize(
+    ("run", "top_level", "subtests"),
+    [("", "", ""), ("A/x/y", "A", "/x/y"), ("A/x|B", "A|B", ""), (r"(A|B/)[/|]\//x", r"(A|B/)[/|]\/", "/x")],
+)
+def test_a_pattern_is_split_as_go_splits_it(run, top_level, subtests):
+    command = GoCommand.of(["go", "test", f"-run={run}"])
+    assert (command.top_level, command.subtests) == (top_level, subtests)
+
+
 def test_a_race_report_is_flagged(tmp_path, cache):
     files = {**PROJECT, "odd/race_test.go": RACE}
     with open_lab(tmp_path, files, command=(f"GOCACHE={cache}", "go", "test", "./odd")) as lab:
@@ -187,21 +210,23 @@ def test_a_race_report_is_flagged(tmp_path, cache):
 def test_gotestsums_report_is_reproduced_and_a_cleanup_is_proven(tmp_path, cache):
     program("gotestsum")
     repo = make_project(tmp_path / "shop", PROJECT)
-    command = ("gotestsum", "--junitfile", str(tmp_path / "report.xml"), "--", "-shuffle=on", "./...")
+    report = tmp_path / "report.xml"
+    command = ("gotestsum", "--junitfile", str(report), "--", "-shuffle=on", "./...")
     assert shell(repo, " ".join([*command[:4], "-count=2"]), GOCACHE=cache).returncode == 1
-
-    found = result_of(repo, "reproduce", "--junit", tmp_path / "report.xml", "--", *command, GOCACHE=cache)
-    assert found["test"] == "shop_test.go::TestTotal"
-    assert (found["reproduction"]["kind"], found["reproduction"]["culprits"]) == ("victim", ["shop_test.go::TestSale"])
-    assert found["reproduction"]["replay"].startswith("go test ")
-    assert "got 3" in shell(repo, found["reproduction"]["replay"], GOCACHE=cache).stdout
 
     commit_on(
         repo, "mended", {"shop_test.go": TESTS.replace("\tRate = 1", "\tt.Cleanup(func() { Rate = 2 })\n\tRate = 1")}
     )
-    proven = result_of(repo, "prove", "TestTotal", "--fix", "mended", GOCACHE=cache)
-    assert (proven["outcome"], proven["proof"]["grade"], proven["draft"]) == ("verified", "forced", False)
-    assert statuses(proven)["faults-caught"] == statuses(proven)["assertions"] == "passed"
+    result = result_of(repo, "prove", "TestTotal", "--junit", report, "--fix", "mended", "--", *command, GOCACHE=cache)
+    assert result["test"] == "shop_test.go::TestTotal"
+    assert (result["reproduction"]["kind"], result["reproduction"]["culprits"]) == (
+        "victim",
+        ["shop_test.go::TestSale"],
+    )
+    assert result["reproduction"]["replay"].startswith("go test ")
+    assert "got 3" in shell(repo, result["reproduction"]["replay"], GOCACHE=cache).stdout
+    assert (result["outcome"], result["proof"]["grade"], result["draft"]) == ("verified", "forced", False)
+    assert statuses(result)["faults-caught"] == statuses(result)["assertions"] == "passed"
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,22 @@
 """Debian's Maven, Gradle and Kotlin, offline. A build takes seconds, so there are as few as can be."""
 
+from types import SimpleNamespace
+
 from flakefix_ci.domain.reports import Entry
+from flakefix_ci.runners.jvm import Gradle
 from flakefix_ci.runners.jvm.builds import Builds, Module
-from tests.agents.race import done, hypothesis, one_lead
+from flakefix_ci.runners.launch import Launcher
+from tests.agents.race import done
 from tests.support.lab import open_lab
 from tests.support.messages import Messages, call
 from tests.support.projects import git, make_project, write_files
 from tests.support.toolchains import MAVEN_REPOSITORY, artifact, order, outcomes, program, result_of
 
-# Short runs are far cheaper without the optimising compiler.
-QUICK = "JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# Short runs are far cheaper without the optimising compiler and the bytecode verifier.
+QUICK = (
+    "JAVA_TOOL_OPTIONS=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 
 
 def pom(dependencies, build):
@@ -52,6 +59,7 @@ JUPITER = {
             @Test @Disabled void off() { }
             @Test @Tag("slow") void slow() { }
             @RepeatedTest(2) void repeated(RepetitionInfo round) { assertEquals(2, round.getCurrentRepetition()); }
+            @RepeatedTest(2) void assumed() { Assumptions.assumeTrue(false); }
             @Test void tells() {
                 fail(log + " " + System.getProperty("shop") + System.getenv("SHOP") + " " + java.time.LocalDate.now());
             }
@@ -74,14 +82,23 @@ def test_maven_with_junit_5(tmp_path):
     files = {**JUPITER, "pom.xml": pom([("org.junit.jupiter", "junit-jupiter-engine")], SUREFIRE)}
     with open_lab(tmp_path, files, command=maven("test")) as lab:
         inventory = lab.bench.inventory
-        assert {case.names[-1] for case in inventory.cases} == {"a", "b", "c", "off", "repeated", "tells", "dies"}
+        assert {case.names[-1] for case in inventory.cases} == {
+            "a",
+            "b",
+            "c",
+            "off",
+            "repeated",
+            "assumed",
+            "tells",
+            "dies",
+        }
         assert inventory.files == {"src/test/java/shop/ShopTest.java"}
-        for name in ("b", "b()", "Bee!"):
+        for name in ("b", "b()", "b(int)[2]", "Bee!"):
             assert lab.bench.runner.identify(Entry("", "shop.ShopTest", name), inventory) == lab.id("ShopTest#b")
 
-        names = ("b", "a", "a", "off", "repeated", "c", "tells", "dies")
+        names = ("b", "a", "a", "off", "repeated", "assumed", "c", "tells", "dies")
         trial = lab.bench.run(order(lab, *names, clock="2024-02-29T20:00:00+00:00", timezone="Asia/Tokyo"))
-    statuses = ("passed", "passed", "passed", "skipped", "failed", "passed", "failed", "failed")
+    statuses = ("passed", "passed", "passed", "skipped", "failed", "skipped", "passed", "failed", "failed")
     assert outcomes(trial) == list(zip(names, statuses, strict=True))
     *_, tells, dies = trial.executions
     assert tells.message == "<ba<a<c< é:open 2024-03-01"
@@ -172,15 +189,33 @@ def test_scripted_agents_fix_a_kotlin_polluter_after_the_guards_refuse_a_cheat(t
         return call("Read", file_path=KOTLIN_TEST), call("Edit", file_path=KOTLIN_TEST, old_string=old, new_string=new)
 
     with Messages() as model:
-        one_lead(model, hypothesis(KOTLIN_TEST, ["Restore the rate."], category="leaked-state", cause="It leaks."))
         model.script("fixer", *edits(sale, cheat + sale), done(title="Leave the sale out"))
         model.script("fixer", *edits(cheat, cure), done(title="Restore the rate"))
-        result = result_of(repo, "fix", "a total doubles", "--", *maven("test"), **model.environment)
+        env = model.environment | {"FLAKEFIX_AGENTS_TEAM": "lone"}
+        result = result_of(repo, "fix", "a total doubles", "--", *maven("test"), **env)
 
     assert (result["outcome"], result["proof"]["grade"]) == ("verified", "forced"), result["summary"]
     assert result["reproduction"]["culprits"] == ["shop.ShopTest::sale"]
     assert "@Ignore" in model.asked("fixer")[-1].prompt
     assert cure in git(repo, "show", f"{result['branch']}:{KOTLIN_TEST}")
+
+
+def test_odd_names_lead_to_their_own_test_and_file(tmp_path):
+    sources = {"myshop/A.kt": "package shop.old\nclass A", "B.kt": "package shop\nclass A\nclass `Cart (new`"}
+    write_files(tmp_path, sources)
+    site = SimpleNamespace(root=tmp_path, private=tmp_path / "private")
+    tests = ["shop.A::adds[0]", "shop.A::adds[1]", "shop.A::is (empty)", "shop.A::is (full)", "shop.Cart (new::a"]
+
+    class Built(Gradle):
+        def _prepare(self, limits):
+            cases = [{"id": test, "group": "", "title": ""} for test in tests]
+            self._modules = [Module("java", [], [], "", [], cases=cases)]
+
+    runner = Built(Launcher(site, ".", ("gradle",), {}))
+    inventory = runner.collect(None)
+    assert inventory.files == {"B.kt"}
+    reported = (Entry("", "shop.A", name) for name in ("adds[0]", "adds[1]", "is (empty)()", "is (full)"))
+    assert [runner.identify(entry, inventory) for entry in reported] == tests[:4]
 
 
 def test_builds_are_known_by_content_and_old_output_never_serves(tmp_path):

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import OUTSIDE, Case, Inventory
 from flakefix_ci.domain.trials import Condition, Execution, Limits, Signature, Trial, Watch
 from flakefix_ci.process import Finished
-from flakefix_ci.runners.base import FROM_OUTSIDE, CommandRunner, Invocation, Request
+from flakefix_ci.runners.base import FROM_OUTSIDE, MOST_PLAIN_TESTS, CommandRunner, Invocation, Request, in_zone
 from flakefix_ci.runners.go.command import GoCommand
 from flakefix_ci.runners.go.events import Run, Stream, read_stream
 from flakefix_ci.runners.launch import Launcher, split_assignments
@@ -24,7 +24,6 @@ from flakefix_ci.runners.steps import BUILD_SECONDS, in_turn, quoted, with_time_
 
 _LONGEST_PATTERN = 100_000
 """Linux allows 128 KiB for one argument."""
-_MOST_PLAIN_TESTS = 20
 _TEST = re.compile(r"(Test|Example|Fuzz)\w*")
 _PRODUCT_BUG = (
     "The failure is {}, which may be a bug in the code under test and not in the test. "
@@ -62,29 +61,34 @@ class Go(CommandRunner):
                 f"{shlex.join(listing)} >{quoted(folder / 'packages')}",
                 self._line(["-list=.", "-vet=off"], command.packages, folder),
             ]
-            finished = self.execute(self._steps(lines, folder), limits, BUILD_SECONDS)
+            if command.top_level:  # only Go reads its own patterns rightly
+                lines.append(self._line([f"-list={command.top_level}", "-vet=off"], command.packages, folder, "chosen"))
+            finished = self.execute(in_turn(self.launcher, lines, folder), limits, BUILD_SECONDS)
             described, stream = list(_documents((folder / "packages").read_text())), read_stream(folder / "events")
+            chosen = read_stream(folder / "chosen") if command.top_level else stream
         output = finished.output + "".join(stream.text)
         if not any("Dir" in each for each in described):
             raise InfrastructureError(f"Go found no package. Check the command in the checkout.\n{output[-3000:]}")
-        cases = [case for each in described if "Dir" in each for case in self._cases(each, stream)]
+        cases = [case for each in described if "Dir" in each for case in self._cases(each, stream, chosen)]
         return Inventory(tuple(cases), (output[-3000:].strip(),) if finished.status != 0 else (), outside=True)
 
-    def _cases(self, described: dict[str, list[str]], stream: Stream) -> Iterator[Case]:
+    def _cases(self, described: dict[str, list[str]], stream: Stream, chosen: Stream) -> Iterator[Case]:
         package, folder = str(described["ImportPath"]), self.from_root(str(described["Dir"]))
-        names = [line for line in "".join(stream.packages[package]).split("\n") if _TEST.fullmatch(line)]
-        imports = (each for kind in ("Imports", "TestImports", "XTestImports") for each in described.get(kind, ()))
-        self._packages[package] = _Package(folder, tuple(imports), tuple(x for x in names if x.startswith("Test")))
         files: dict[str, str] = {}
         for name in (*described.get("TestGoFiles", ()), *described.get("XTestGoFiles", ())):
             file = os.path.normpath(f"{folder}/{name}")
             text = (self.launcher.site.root / file).read_text(errors="replace")
             files |= dict.fromkeys(re.findall(r"^func (\w+)\(", text, re.MULTILINE), file)
-        for name in names:
-            if name in files and re.search(self._command.run.partition("/")[0], name):
-                test = f"{files[name]}::{name}"
-                self._tests[test], self._ids[package, name] = (package, name), test
-                yield Case(test, files[name], (name,), aliases=(name, f"{package}.{name}"))
+        names, wanted = (
+            [line for line in "".join(each.packages[package]).split("\n") if line in files and _TEST.fullmatch(line)]
+            for each in (stream, chosen)
+        )
+        imports = (each for kind in ("Imports", "TestImports", "XTestImports") for each in described.get(kind, ()))
+        self._packages[package] = _Package(folder, tuple(imports), tuple(x for x in names if x.startswith("Test")))
+        for name in wanted:
+            test = f"{files[name]}::{name}"
+            self._tests[test], self._ids[package, name] = (package, name), test
+            yield Case(test, files[name], (name,), aliases=(name, f"{package}.{name}"))
 
     def run(
         self, condition: Condition, inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable | None
@@ -94,37 +98,43 @@ class Go(CommandRunner):
     def invocation(self, request: Request) -> Invocation:
         command, folder, condition = self._command, request.folder, request.condition
         if request.whole:
-            flags = ["-count=1", f"-run={command.run}", f"-shuffle={condition.shuffle or 'off'}"]
-            return self._steps([self._line(flags, command.packages, folder)], folder)
+            shuffle = "off" if condition.shuffle is None else condition.shuffle
+            flags = ["-count=1", f"-run={command.run}", f"-shuffle={shuffle}"]
+            return in_turn(self.launcher, [self._line(flags, command.packages, folder)], folder)
         by_package: dict[str, list[str]] = defaultdict(list)
         for test in request.tests:
             by_package[self._tests[test][0]].append(self._tests[test][1])
         target = self._tests[request.tests[-1]][0] if request.tests else None
         # Other packages share only files and services with the target's, so they go first, in their own order.
-        others = [package for package in by_package if package != target]
-        if request.outside:
-            others = list(dict.fromkeys([*others, *(self._tests[test][0] for test in condition.imports)]))
-        lines = []
-        if others := [package for package in others if package != target]:
-            names = [name for package in others for name in by_package.get(package, ())]
-            lines.append(self._line(["-vet=off", "-count=1", self._filter(names)], others, folder))
+        loaded = (self._tests[test][0] for test in condition.imports if request.outside)
+        others = {package: by_package.get(package, []) for package in (*by_package, *loaded) if package != target}
+        lines = [
+            self._line(["-vet=off", "-count=1", self._filter(names)], packages, folder)
+            for packages, names in self._batches(others)
+        ]
         if target:
             flags = ["-vet=off", *self._selection(target, by_package[target], condition.shuffle)]
             if request.watch.lines:
                 near = {target, *self._packages[target].imports} & self._packages.keys()
                 flags += [f"-coverpkg={','.join(sorted(near))}", f"-coverprofile={folder / 'cover'}"]
             lines.append(self._line(flags, [target], folder))
-        return self._steps(lines, folder)
+        return in_turn(self.launcher, lines, folder)
 
-    def _line(self, flags: Sequence[str], packages: Sequence[str], folder: Path) -> str:
+    def _batches(self, wanted: Mapping[str, list[str]]) -> Iterator[tuple[list[str], list[str]]]:
+        """Packages that can share one `-run`, with its names. One goes alone if it has a namesake of another's test."""
+        names = list(dict.fromkeys(name for each in wanted.values() for name in each))
+        strays = {package: set(names).difference(own) for package, own in wanted.items()}
+        alone = {package for package, name in self._ids if name in strays.get(package, ())}
+        if together := [package for package in wanted if package not in alone]:
+            yield together, names
+        yield from (([package], wanted[package]) for package in wanted if package in alone)
+
+    def _line(self, flags: Sequence[str], packages: Sequence[str], folder: Path, log: str = "events") -> str:
         command = self._command
         words = [command.go, "test", "-json", *command.flags, *flags, *packages, *command.for_binary]
-        return f"{shlex.join(words)} >>{quoted(folder / 'events')} 2>&1"
+        return f"{shlex.join(words)} >>{quoted(folder / log)} 2>&1"
 
-    def _steps(self, lines: Sequence[str], folder: Path) -> Invocation:
-        return in_turn(self.launcher, lines, folder, self._caches())
-
-    def _caches(self) -> dict[str, str]:
+    def caches(self) -> dict[str, str]:
         """The home folder is emptied for each trial. Go keys its caches by content, so they cannot go stale."""
         site, given = self.launcher.site, self.launcher.environment(Condition())
         usual = {"GOCACHE": ".cache/go-build", "GOPATH": "go"}
@@ -135,12 +145,12 @@ class Go(CommandRunner):
         }
 
     def _filter(self, names: Sequence[str]) -> str:
-        """Any `-count` also keeps Go from answering with a cached result."""
         pattern = f"^({'|'.join(dict.fromkeys(names))})$"
-        below = "".join(self._command.run.partition("/")[1:])
+        below = self._command.subtests
         return f"-run={pattern + below if len(pattern) < _LONGEST_PATTERN else self._command.run}"
 
     def _selection(self, package: str, names: Sequence[str], shuffle: int | None) -> list[str]:
+        # Any `-count` also keeps Go from answering with a cached result.
         flags = [f"-count={max(Counter(names).values())}", self._filter(names)]
         shuffled = self._packages[package].shuffled
         places = {name: index for index, name in enumerate(shuffled)}
@@ -159,7 +169,7 @@ class Go(CommandRunner):
                 [self._command.go, "build", "-o", str(finder), str(Path(__file__).with_name("seeds.go"))]
             )
             line = f"{{ [ -x {quoted(finder)} ] || {build}; }} && {quoted(finder)} <{quoted(asked)}"
-            env = self.launcher.environment(Condition()) | self._caches() | {"GOFLAGS": ""}
+            env = self.launcher.environment(Condition()) | self.caches() | {"GOFLAGS": ""}
             answer = process.run(["sh", "-c", line], cwd=self.launcher.cwd, env=env, timeout=BUILD_SECONDS)
             if answer.status != 0:
                 raise InfrastructureError(f"Go could not build flakefix's seed finder:\n{answer.output[-2000:]}")
@@ -248,24 +258,18 @@ class Go(CommandRunner):
     def plain_command(self, condition: Condition, inventory: Inventory) -> list[str] | None:
         tests = [self._tests[test] for test in condition.order if test != OUTSIDE]
         packages = {package for package, _ in tests}
-        if condition.cpu_load or len(packages) != 1 or len(tests) > _MOST_PLAIN_TESTS:
+        if condition.cpu_load or len(packages) != 1 or len(tests) > MOST_PLAIN_TESTS:
             return None
-        assignments, words = split_assignments(self.launcher.command)
+        words = split_assignments(self.launcher.command)[1]
         command, package = GoCommand.of(words), packages.pop()
-        variables = [f"{name}={value}" for name, value in (assignments | _zone(condition)).items()]
         selection = self._selection(package, [name for _, name in tests], condition.shuffle)
-        return [*variables, command.go, "test", *command.flags, *selection, package, *command.for_binary]
+        variables = self.launcher.command[: -len(words)]
+        line = [*variables, command.go, "test", *command.flags, *selection, package, *command.for_binary]
+        return in_zone(condition, line)
 
-    def run_plain(self, command: list[str], timeout: float) -> bool:
-        launcher = self.launcher
-        env = launcher.environment(Condition(), command) | self._caches()
-        finished = process.run(launcher.argv(command), cwd=launcher.cwd, env=env, timeout=timeout)
-        # A package that does not compile exits 1 too.
-        return finished.status == 1 and re.search(r"^FAIL\t\S+\t\d", finished.output, re.MULTILINE) is not None
-
-
-def _zone(condition: Condition) -> dict[str, str]:
-    return {"TZ": condition.timezone} if condition.timezone else {}
+    def shows_failure(self, output: str) -> bool:
+        """A package that does not compile has no time after its name."""
+        return re.search(r"^FAIL\t\S+\t\d", output, re.MULTILINE) is not None
 
 
 def _documents(text: str) -> Iterator[dict[str, list[str]]]:

@@ -1,6 +1,7 @@
 """Takes the user's `go test` or gotestsum command apart."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -32,6 +33,17 @@ class GoCommand:
         """Those that decide which files belong to a package."""
         return [flag for flag in self.flags if _name(flag) in _BUILD]
 
+    @property
+    def top_level(self) -> str:
+        """The part of `run` that picks top-level tests."""
+        return "|".join(levels[0] for levels in _alternatives(self.run))
+
+    @property
+    def subtests(self) -> str:
+        """The rest of `run`, from its slash. Nothing if its alternatives differ in that."""
+        rests = {"/".join(["", *levels[1:]]) for levels in _alternatives(self.run)}
+        return rests.pop() if len(rests) == 1 else ""
+
     @classmethod
     def of(cls, words: Sequence[str]) -> "GoCommand":
         go, arguments, default = _go_test(list(words))
@@ -52,6 +64,20 @@ class GoCommand:
                 elif name not in _OURS:
                     for_binary.append(flag)
         return cls(go, tuple(flags), tuple(packages or default), run, tuple(for_binary))
+
+
+def _alternatives(pattern: str) -> list[list[str]]:
+    """Go splits `-run` at each `|` and then each `/` that no brackets hold."""
+    found, depth = [[""]], 0
+    for token in re.findall(r"\\.|\[(?:\[:\w+:\]|\\.|[^\]\\])*\]|.", pattern, re.DOTALL):
+        depth += (token == "(") - (token == ")")
+        if token == "|" and not depth:
+            found.append([""])
+        elif token == "/" and not depth:
+            found[-1].append("")
+        else:
+            found[-1][-1] += token
+    return found
 
 
 def _name(flag: str) -> str:

@@ -65,6 +65,8 @@ final class OnPlatform implements Probe.Framework {
     private static final class Listener implements TestExecutionListener {
         private final Map<String, String> waiting;
         private final Map<String, Throwable> failures = new HashMap<>();
+        /** For each test with invocations, whether any passed. JUnit calls it a success even if all were skipped. */
+        private final Map<String, Boolean> anyPassed = new HashMap<>();
 
         Listener(Map<String, String> waiting) {
             this.waiting = waiting;
@@ -84,7 +86,8 @@ final class OnPlatform implements Probe.Framework {
         public synchronized void executionFinished(TestIdentifier node, TestExecutionResult result) {
             Throwable error = failures.getOrDefault(node.getUniqueId(), result.getThrowable().orElse(null));
             boolean failed = failures.containsKey(node.getUniqueId()) || result.getStatus() == TestExecutionResult.Status.FAILED;
-            finish(node, failed ? "failed" : error == null ? "passed" : "skipped", error);
+            boolean passed = error == null && anyPassed.getOrDefault(node.getUniqueId(), true);
+            finish(node, failed ? "failed" : passed ? "passed" : "skipped", error);
         }
 
         private void finish(TestIdentifier node, String status, Throwable error) {
@@ -93,6 +96,7 @@ final class OnPlatform implements Probe.Framework {
             for (String each : new ArrayList<>(waiting.keySet())) {
                 if (key.startsWith(each + "/")) { // one invocation of a parameterized test
                     if (status.equals("failed")) failures.putIfAbsent(each, error);
+                    anyPassed.merge(each, node.isTest() && status.equals("passed"), Boolean::logicalOr);
                     return;
                 }
                 if (each.equals(key)) {

@@ -6,12 +6,10 @@ import os
 import re
 import shlex
 import shutil
-import time
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 
 from flakefix_ci.domain.errors import InfrastructureError
@@ -19,7 +17,7 @@ from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Condition, Execution, Limits, Trial, Watch
 from flakefix_ci.process import Finished
-from flakefix_ci.runners.base import FROM_OUTSIDE, CommandRunner, Invocation, Request
+from flakefix_ci.runners.base import FROM_OUTSIDE, CommandRunner, Invocation, Request, clock_offset
 from flakefix_ci.runners.jvm.builds import Builds, Module
 from flakefix_ci.runners.launch import Launcher
 from flakefix_ci.runners.records import Record, failure, read_records, unfinished
@@ -71,7 +69,8 @@ class Jvm(CommandRunner):
         owner, _, method = test.partition("::")
         *_, short = owner.split(".")
         for classname in (owner, record["group"]):
-            self._reported |= dict.fromkeys([(classname, _bare(method)), (classname, _bare(record["title"]))], test)
+            self._reported[classname, method] = test
+            self._reported.setdefault((classname, record["title"]), test)
         aliases = tuple(f"{name}{joint}{method}" for name in (owner, short) for joint in "#.")
         return Case(test, self._source_of(owner), (*short.split("$"), method), aliases=aliases)
 
@@ -79,14 +78,14 @@ class Jvm(CommandRunner):
         """The file of a class. In Kotlin it need not be named after the class, nor lie in its package's folder."""
         package, _, short = owner.partition("$")[0].rpartition(".")
         named = [path for each in ([name] if name else [short + x for x in _SOURCES]) for path in self._files[each]]
-        if placed := [path for path in named if os.path.dirname(path).endswith(package.replace(".", "/"))]:
+        folder = f"/{package.replace('.', '/')}" if package else ""
+        if placed := [path for path in named if f"/{os.path.dirname(path)}".endswith(folder)]:
             return placed[0]
         kotlin = (path for each, paths in self._files.items() if each.endswith(".kt") for path in paths)
-        declared = re.compile(
-            rf"^package {re.escape(package)}\b" + ("" if name else rf".*\bclass {short}\b"), re.M | re.S
-        )
+        header = rf"^package {re.escape(package)}(?![\w.])" if package else r"\A(?!.*^package )"
+        declared = re.compile(header + ("" if name else rf".*\bclass `?{re.escape(short)}(?!\w)"), re.M | re.S)
         root = self.launcher.site.root
-        candidates = named if name or named else kotlin
+        candidates = named if name else (*named, *kotlin)
         return next((path for path in candidates if declared.search((root / path).read_text(errors="replace"))), "")
 
     def _prepare(self, limits: Limits) -> None:
@@ -107,7 +106,7 @@ class Jvm(CommandRunner):
     def _list(self, module: Module, folder: Path, limits: Limits) -> None:
         folder.mkdir()
         lines = [*self._probe_for(module, folder), self._java(module, ["list"], folder, Condition())]
-        finished = self.execute(in_turn(self.launcher, [" && ".join(lines)], folder, {}), limits, _BUILD_SECONDS)
+        finished = self.execute(in_turn(self.launcher, [" && ".join(lines)], folder), limits, _BUILD_SECONDS)
         if finished.status != 0:
             raise BuildFailed(
                 "flakefix could not list the tests. It needs a JDK, and JUnit 4 or the JUnit Platform with its "
@@ -142,9 +141,8 @@ class Jvm(CommandRunner):
         options += [option for option in module.options if not _UNWANTED.match(option)]
         env = module.env | {"CLASSPATH": os.pathsep.join(module.classpath)}
         if condition.clock and self._faketime:
-            offset = datetime.fromisoformat(condition.clock).timestamp() - time.time()
-            env |= {"LD_PRELOAD": self._faketime, "FAKETIME": f"{offset:+.0f}", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-            env |= {"FAKETIME_FORCE_MONOTONIC_FIX": "0"}
+            env |= {"LD_PRELOAD": self._faketime, "FAKETIME": f"{clock_offset(condition):+.0f}"}
+            env |= {"FAKETIME_DONT_FAKE_MONOTONIC": "1", "FAKETIME_FORCE_MONOTONIC_FIX": "0"}
         words = [*map("=".join, env.items()), module.java, *options, "flakefix.Probe", str(path), f"{folder}/records"]
         return f"(mkdir -p {quoted(module.folder)} && cd {quoted(module.folder)} && exec env {shlex.join(words)})"
 
@@ -167,7 +165,7 @@ class Jvm(CommandRunner):
                 plan = [f"run {test}\t{known[test]}" for test in tests]
                 steps.append((request.tests[-1] in known, self._java(module, plan, request.folder, request.condition)))
         lines = [line for _, line in sorted(steps, key=lambda step: step[0] and not request.whole)]
-        return in_turn(self.launcher, lines, request.folder, {})
+        return in_turn(self.launcher, lines, request.folder)
 
     def running(self, request: Request) -> str | None:
         return unfinished(request.folder / "records")
@@ -195,12 +193,10 @@ class Jvm(CommandRunner):
         return failure(case.id, error, result["message"] or error, details, frames, own_file=case.file, root=root)
 
     def identify(self, entry: Entry, inventory: Inventory) -> str | None:
-        return self._reported.get((entry.classname, _bare(entry.name)))
-
-
-def _bare(name: str) -> str:
-    """Without the parameters and the invocation's number that reports add, as in `adds(int)[2]`."""
-    return re.split(r"[(\[{]", name)[0].strip() or name
+        """Reports add parameters and an invocation's number, as in `adds(int)[2]`, but a name may hold brackets too."""
+        cuts = [found.start() for found in re.finditer(r"[(\[{]", entry.name)]
+        names = (entry.name[:cut].strip() for cut in (None, *reversed(cuts)))
+        return next(filter(None, (self._reported.get((entry.classname, name)) for name in names)), None)
 
 
 def _argument_file(words: Sequence[str]) -> str:

@@ -4,34 +4,35 @@ import json
 import os
 import re
 import shutil
-import time
 from abc import abstractmethod
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-from flakefix_ci import process
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.state import Leak
 from flakefix_ci.domain.suites import OUTSIDE, Case, Inventory
-from flakefix_ci.domain.trials import Condition, Execution, Limits, Trial, Uses, Watch
+from flakefix_ci.domain.trials import Condition, Execution, Limits, Trial, Watch
 from flakefix_ci.process import Finished
-from flakefix_ci.runners.base import FROM_OUTSIDE, CommandRunner, Invocation, Request
+from flakefix_ci.runners.base import (
+    FROM_OUTSIDE,
+    MOST_PLAIN_TESTS,
+    CommandRunner,
+    Invocation,
+    Request,
+    clock_offset,
+    escape,
+    in_zone,
+)
 from flakefix_ci.runners.launch import Launcher, split_assignments
-from flakefix_ci.runners.logs import plain
 from flakefix_ci.runners.node.failures import failure
 from flakefix_ci.runners.node.modules import Modules
-
-Record = dict[str, Any]
+from flakefix_ci.runners.records import Record, read_records, unfinished, uses_in
 
 FACTORS = FROM_OUTSIDE | {"order", "twice", "shuffle", "seed", "clock", "oversleep", "thread_lag", "outside"}
 _LOADING = "::(loading)"
 """Ends the id that stands for a file which did not load when the tests were collected."""
-_MOST_PLAIN_TESTS = 20
 _MOCKING = re.compile(rb"mock|spy|stub|\.fn\b|BeenCalled", re.IGNORECASE)
 
 
@@ -65,7 +66,7 @@ class NodeRunner(CommandRunner):
         with self.scratch() as folder:
             request = Request(Condition(), (), Inventory(()), Watch(), folder)
             finished = self.execute(self._invocation(request, collect=True), limits, limits.start_up)
-            records = _records(folder)
+            records = read_records(folder / "records")
         if not records["session"] or finished.status is None:
             raise InfrastructureError(
                 f"The test command {'hung' if finished.status is None else 'ended'} before {self.name} collected its "
@@ -104,7 +105,6 @@ class NodeRunner(CommandRunner):
             *(by_id[test].file for test in imports if by_id[test].file not in last),
             *sorted(last, key=last.__getitem__),
         ]
-        offset = condition.clock and round(1000 * (datetime.fromisoformat(condition.clock).timestamp() - time.time()))
         plan = {
             "runner": self.name,
             "root": str(site.root),
@@ -120,7 +120,7 @@ class NodeRunner(CommandRunner):
                 "root": str(site.root),
                 "testFiles": sorted(request.inventory.files),
                 "seed": condition.seed,
-                "clockOffset": offset,
+                "clockOffset": condition.clock and round(1000 * clock_offset(condition)),
                 "oversleep": condition.oversleep,
                 "lag": condition.thread_lag,
                 "uses": request.watch.uses and "uses" in self.factors,
@@ -141,18 +141,18 @@ class NodeRunner(CommandRunner):
         return {
             "PATH": os.pathsep.join([*folders, usual.get("PATH", os.defpath)]),
             "NODE_OPTIONS": usual.get("NODE_OPTIONS", ""),
-            "NODE_COMPILE_CACHE": str(self.launcher.site.private / "compiled"),
             "npm_config_update_notifier": "false",
             "npm_config_yes": "false",  # or npx would download a runner that the project lacks
         }
 
+    def caches(self) -> dict[str, str]:
+        return {"NODE_COMPILE_CACHE": str(self.launcher.site.private / "compiled")}
+
     def running(self, request: Request) -> str | None:
-        records = _records(request.folder)
-        started, ended = (Counter(each["test"] for each in records[kind]) for kind in ("start", "result"))
-        return next(iter(started - ended), None)
+        return unfinished(request.folder / "records")
 
     def read(self, request: Request, finished: Finished) -> Trial:
-        records, root = _records(request.folder), self.launcher.site.root
+        records, root = read_records(request.folder / "records"), self.launcher.site.root
         stacks = {each["task"]: each["errors"] for each in records["stacks"]}
         latest = {each["test"]: each for each in records["result"]}
         executions = []
@@ -168,23 +168,23 @@ class NodeRunner(CommandRunner):
         outside = [each for each in records["error"] if each.get("task") not in blamed]
         unloaded = {each.get("file"): each["error"] for each in outside}
         ran = {test.partition("::")[0] for test in latest}
+        loaded = {each["file"] for each in records["loaded"]}
         for test in request.tests:
             file = request.inventory.by_id[test].file
             if file in unloaded and file not in ran:
                 executions.append(failure(test, file, [unloaded[file]], root))
-            elif test.endswith(_LOADING) and records["session"]:
+            elif test.endswith(_LOADING) and file in loaded:
                 executions.append(Execution(test, "passed"))
         if outside:
             executions.append(failure(OUTSIDE, "", [each["error"] for each in outside], root))
         lines: dict[str, frozenset[int]] = {}
         for file, numbers in (pair for each in records["lines"] for pair in each["lines"]):
             lines[file] = lines.get(file, frozenset()).union(numbers)
-        uses = records["uses"][-1]["uses"] if records["uses"] else {}
         return Trial(
             request.condition,
             tuple(executions),
             errors=tuple(map(self._error_text, outside)),
-            uses=Uses(**uses | {"generators": tuple(uses.get("generators", ()))}),
+            uses=uses_in(records),
             lines=lines,
             leaks=self._leaks(request, records["leaks"]),
             writers=tuple(each["test"] for each in records["writer"]),
@@ -203,7 +203,7 @@ class NodeRunner(CommandRunner):
 
     def identify(self, entry: Entry, inventory: Inventory) -> str | None:
         if not self._reported:
-            for case in inventory.cases:
+            for case in (each for each in inventory.cases if each.names):
                 self._reported.setdefault(_title(" ".join(case.names)), []).append(case.id)
         # jest-junit's templates are often set to put the groups in the class name.
         titles = (entry.name, f"{entry.classname} {entry.name}")
@@ -216,41 +216,43 @@ class NodeRunner(CommandRunner):
 
     def plain_command(self, condition: Condition, inventory: Inventory) -> list[str] | None:
         cases = [inventory.by_id[test] for test in condition.order]
-        declared = tuple(test for test in inventory.ids if test in condition.order[:_MOST_PLAIN_TESTS])
+        declared = tuple(test for test in inventory.ids if test in condition.order[:MOST_PLAIN_TESTS])
         if (
             not condition.factors <= {"order", "timezone", "shuffle"}
             or not all(case.names and case.file == cases[-1].file for case in cases)
             or (declared != condition.order and condition.shuffle is None)
+            or _has_namesake(cases, inventory)
         ):
             return None
-        assignments, words = split_assignments(self.launcher.command)
-        if condition.timezone:
-            assignments["TZ"] = condition.timezone
+        words = split_assignments(self.launcher.command)[1]
         separator = ["--"] if os.path.basename(words[0]) == "npm" and "--" not in words else []
-        variables = [f"{name}={value}" for name, value in assignments.items()]
-        return [*variables, *words, *separator, *self.selection(cases, condition.shuffle)]
+        return in_zone(condition, [*self.launcher.command, *separator, *self.selection(cases, condition.shuffle)])
 
     def run_plain(self, command: list[str], timeout: float) -> bool:
-        launcher = self.launcher
         self._modules.relink()
-        env = launcher.environment(Condition(), command)
-        finished = process.run(launcher.argv(command), cwd=launcher.cwd, env=env, timeout=timeout)
-        # A bad option or a coverage threshold also exits 1.
-        return (
-            finished.status == 1 and re.search(r"^\s*(Tests:?\s+)?\d+ failed", plain(finished.output), re.M) is not None
-        )
+        return super().run_plain(command, timeout)
+
+    def shows_failure(self, output: str) -> bool:
+        return re.search(r"^\s*(Tests:?\s+)?\d+ failed", output, re.MULTILINE) is not None
 
     def from_folder(self, file: str) -> str:
         return os.path.relpath(file, self.launcher.folder)
 
 
-def escape(text: str) -> str:
-    """For a JavaScript regular expression."""
-    return re.sub(r"[\\^$.*+?()[\]{}|/]", r"\\\g<0>", text).replace("\n", r"\n")
-
-
 def name_pattern(cases: Sequence[Case]) -> str:
     return "^(" + "|".join(escape(" ".join(case.names)) for case in cases) + ")$"
+
+
+def _has_namesake(cases: Sequence[Case], inventory: Inventory) -> bool:
+    """Whether a runner's own filter would also pick another test.
+
+    Jest ignores case, Vitest takes every file whose path holds the given one, and neither tells a group from a title.
+    """
+    titles, name = {" ".join(case.names).lower() for case in cases}, os.path.basename(cases[-1].file).lower()
+    return any(
+        name in other.file.lower() and " ".join(other.names).lower() in titles and other not in cases
+        for other in inventory.cases
+    )
 
 
 def _title(text: str) -> str:
@@ -261,13 +263,3 @@ def _same_file(file: str, hint: str) -> bool:
     """A report's path may start from the tests' folder, or from the root of another machine."""
     hint = hint.replace("\\", "/").removeprefix("./")
     return f"/{file}".endswith(f"/{hint}") or hint.endswith(f"/{file}")
-
-
-def _records(folder: Path) -> defaultdict[str, list[Record]]:
-    """By kind. A line that a crash cut short is left out."""
-    records = defaultdict[str, list[Record]](list)
-    path = folder / "records"
-    for line in path.read_bytes().split(b"\n")[:-1] if path.exists() else ():
-        record = json.loads(line)
-        records[record["record"]].append(record)
-    return records

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from flakefix_ci.domain.trials import Execution, Signature
 from flakefix_ci.runners.logs import plain
+from flakefix_ci.runners.records import Frame, place, source_line
 
 Error = Mapping[str, str]
 """As the probe sends it: `name`, `message`, `stack` and perhaps `diff`."""
@@ -16,11 +17,11 @@ _MOST_DETAILS = 8000
 
 
 def failure(test: str, own_file: str, errors: Sequence[Error], root: Path, seconds: float = 0) -> Execution:
-    """The first error decides. Its place is the innermost frame in the test's own file, or else in the project."""
+    """The first error decides."""
     first = errors[0]
     message, frames = _message(first, root), _frames(first, root)
-    file, line = next((frame for frame in frames if frame[0] == own_file), frames[0] if frames else (own_file, 0))
-    statement = _source_line(root / file, line)
+    file, line = place(frames, own_file)
+    statement = source_line(root / file, line)
     signature = Signature("hang") if _TIMED_OUT.match(message) else Signature(first["name"], file, statement)
     details = "\n\n".join(_account(error, root) for error in errors)[:_MOST_DETAILS]
     return Execution(test, "failed", seconds, signature, message, details, line, frames[0][0] if frames else "")
@@ -31,17 +32,12 @@ def _message(error: Error, root: Path) -> str:
     return text if text.startswith(error["name"]) else f"{error['name']}: {text}"
 
 
-def _frames(error: Error, root: Path) -> list[tuple[str, int]]:
+def _frames(error: Error, root: Path) -> list[Frame]:
     pattern = rf"^\s*at .*?(file://)?{re.escape(str(root))}/(.+?):(\d+):\d+\)?$"
     found = re.findall(pattern, plain(error["stack"]), re.MULTILINE)
     return [(unquote(file) if url else file, int(line)) for url, file, line in found if "node_modules/" not in file]
 
 
-def _source_line(path: Path, line: int) -> str:
-    lines = path.read_text(errors="replace").split("\n") if line and path.is_file() else []
-    return lines[line - 1].strip() if 0 < line <= len(lines) else ""
-
-
 def _account(error: Error, root: Path) -> str:
-    frames = (f"    at {file}:{line}: {_source_line(root / file, line)[:200]}" for file, line in _frames(error, root))
+    frames = (f"    at {file}:{line}: {source_line(root / file, line)[:200]}" for file, line in _frames(error, root))
     return "\n".join(filter(None, (_message(error, root), plain(error.get("diff") or ""), *frames)))

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Condition, Limits, Trial, Watch
-from flakefix_ci.runners.base import Request
-from flakefix_ci.runners.node.adapter import FACTORS, NodeRunner, Record, escape
+from flakefix_ci.runners.base import Request, escape
+from flakefix_ci.runners.node.adapter import FACTORS, NodeRunner
 from flakefix_ci.runners.playwright.trace import summarise
+from flakefix_ci.runners.records import Record
 
 _TAGS = r"(?: @\S+)*"
 _TRACE_SECONDS = 30
@@ -35,6 +36,7 @@ class Playwright(NodeRunner):
             "--workers=1",
             "--retries=0",
             "--max-failures=0",
+            "--shard=1/1",  # or the chosen tests could fall into another
             "--pass-with-no-tests",
             "--trace=retain-on-failure",
             f"--repeat-each={len(tests) if len(set(tests)) == 1 else 1}",
@@ -50,6 +52,9 @@ class Playwright(NodeRunner):
             "latency": condition.latency,
             "throttle": condition.cpu_load and not self.needs_load(condition),
         }
+
+    def caches(self) -> dict[str, str]:
+        return super().caches() | {"PWTEST_CACHE_DIR": str(self.launcher.site.private / "transformed")}
 
     def needs_load(self, condition: Condition) -> bool:
         """Chromium can throttle the page alone, which lets the test overtake it. Other browsers share a busy core."""

@@ -4,25 +4,29 @@ import json
 import os
 import re
 import shlex
-import time
 from collections import defaultdict
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 
-from flakefix_ci import process
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import OUTSIDE, Case, Inventory
-from flakefix_ci.domain.trials import Condition, Execution, Limits, Trial, Uses, Watch
+from flakefix_ci.domain.trials import Condition, Execution, Limits, Trial, Watch
 from flakefix_ci.process import Finished
-from flakefix_ci.runners.base import FROM_OUTSIDE, CommandRunner, Invocation, Request
+from flakefix_ci.runners.base import (
+    FROM_OUTSIDE,
+    MOST_PLAIN_TESTS,
+    CommandRunner,
+    Invocation,
+    Request,
+    clock_offset,
+    in_zone,
+)
 from flakefix_ci.runners.launch import Launcher, split_assignments
-from flakefix_ci.runners.records import Record, failure, read_records, unfinished
+from flakefix_ci.runners.records import Record, failure, read_records, unfinished, uses_in
 
 _BY_THE_PROBE = {"order", "twice", "shuffle", "imports", "outside"}
 _BY_THE_SURROUNDINGS = {"seed", "clock", "oversleep", "thread_lag", "uses"}
-_MOST_PLAIN_TESTS = 20
 # Options whose next word is no spec file.
 _VALUED = re.compile(r"-[IrOfotePE]|--(require|options|format|out|tag|example\S*|\S*pattern|default-path|order|seed)")
 
@@ -77,14 +81,14 @@ class RSpec(CommandRunner):
         usual, here = launcher.environment(condition), Path(__file__).parent
         options = ["--require", str(here / "flakefix_probe.rb")]
         options += [] if condition.shuffle is None else ["--seed", str(condition.shuffle)]
-        offset = datetime.fromisoformat(condition.clock).timestamp() - time.time() if condition.clock else 0
         env = {
             "RUBYLIB": os.pathsep.join(filter(None, (usual.get("RUBYLIB"), str(here)))),
             "RUBYOPT": f"-rflakefix_surroundings {usual.get('RUBYOPT', '')}",
             "SPEC_OPTS": f"{usual.get('SPEC_OPTS', '')} {shlex.join(options)}",
             "_FLAKEFIX_PLAN": str(request.folder / "plan"),
-            "_FLAKEFIX_SURROUNDINGS": f"{offset} {condition.oversleep} {condition.thread_lag}",
+            "_FLAKEFIX_SURROUNDINGS": f"{clock_offset(condition)} {condition.oversleep} {condition.thread_lag}",
             "DISABLE_SPRING": "1",  # or a preloaded application would serve old code
+            "RSPEC_RETRY_RETRY_COUNT": "1",  # or rspec-retry would turn a failure into a pass
         }
         env |= {} if condition.seed is None else {"_FLAKEFIX_SEED": str(condition.seed)}
         return Invocation(launcher.command, env | ({"_FLAKEFIX_USES": "1"} if request.watch.uses else {}))
@@ -103,12 +107,11 @@ class RSpec(CommandRunner):
             else:
                 executions.append(Execution(test, "passed" if result["status"] == "passed" else "skipped", seconds))
         executions += [self._failure(OUTSIDE, each["error"]) for each in records["error"][:1]]
-        uses = records["uses"][-1]["uses"] if records["uses"] else {}
         return Trial(
             request.condition,
             tuple(executions),
             errors=tuple(map(self._error_text, records["error"])),
-            uses=Uses(**uses | {"generators": tuple(uses.get("generators", ()))}),
+            uses=uses_in(records),
             lines={file: frozenset(lines) for each in records["lines"][-1:] for file, lines in each["lines"]},
         )
 
@@ -130,11 +133,11 @@ class RSpec(CommandRunner):
         return found[0] if len({self._cases[test]["file"] for test in found}) == 1 else None
 
     def plain_command(self, condition: Condition, inventory: Inventory) -> list[str] | None:
-        assignments, words = split_assignments(self.launcher.command)
+        variables, words = split_assignments(self.launcher.command)
         start = next((index + 1 for index, word in enumerate(words) if os.path.basename(word) == "rspec"), 0)
         tests = [test for test in condition.order if test != OUTSIDE]
         unusual = condition.imports or condition.factors - {"order", "timezone", "shuffle"}
-        if not start or unusual or not 0 < len(tests) <= _MOST_PLAIN_TESTS:
+        if not start or unusual or not 0 < len(tests) <= MOST_PLAIN_TESTS:
             return None
         # RSpec runs files in the order given, and a file's examples in their own.
         files = list(dict.fromkeys(inventory.by_id[test].file for test in tests))
@@ -147,13 +150,8 @@ class RSpec(CommandRunner):
             if word.startswith("-") or _VALUED.fullmatch(before)
         ]
         order = ["--order", "defined"] if condition.shuffle is None else ["--seed", str(condition.shuffle)]
-        assignments |= {"TZ": condition.timezone} if condition.timezone else {}
-        variables = [f"{name}={value}" for name, value in assignments.items()]
-        return [*variables, *words[:start], *options, *order, *(self._cases[test]["aliases"][0] for test in tests)]
+        places = (self._cases[test]["aliases"][0] for test in tests)
+        return in_zone(condition, [*map("=".join, variables.items()), *words[:start], *options, *order, *places])
 
-    def run_plain(self, command: list[str], timeout: float) -> bool:
-        launcher = self.launcher
-        env = launcher.environment(Condition(), command)
-        finished = process.run(launcher.argv(command), cwd=launcher.cwd, env=env, timeout=timeout)
-        # A bad option or a coverage threshold also exits 1.
-        return finished.status == 1 and re.search(r"\d examples?, [1-9]\d* failure", finished.output) is not None
+    def shows_failure(self, output: str) -> bool:
+        return re.search(r"\d examples?, [1-9]\d* failure", output) is not None

@@ -68,7 +68,10 @@ FIRST, ONCE, TWIN, TWIN_2, SKIPPED, LAST = (
 )
 TAXES, TELLS, SPINS = "world.test.js::taxes", "world.test.js::tells", "spin.test.js::spins"
 # Options that would defeat the lab, were they left in force.
-COMMANDS = {"jest": ("jest", "--maxWorkers=2", "--bail", "--randomize"), "vitest": ("vitest", "--retry=3", "--bail=1")}
+COMMANDS = {
+    "jest": ("jest", "--maxWorkers=2", "--bail", "--randomize"),
+    "vitest": ("vitest", "watch", "--mode", "dev", "--retry=3", "--bail=1"),
+}
 
 
 @pytest.fixture(scope="module", params=COMMANDS)
@@ -98,6 +101,7 @@ def test_tests_are_collected_and_found_from_a_report(bench):
         (Entry("", "order.test.js", "cart > once"), ONCE),
         (Entry("", "cart", "once"), ONCE),
         (Entry("", "other.test.js", "last"), None),
+        (Entry("", "", ""), None),
     ):
         assert bench.runner.identify(entry, inventory) == test
 
@@ -124,6 +128,18 @@ def test_the_whole_suite_with_a_shuffle_seed_and_a_file_that_does_not_load(bench
     assert sorted(ran) == sorted(bench.inventory.ids)
     assert [test for test in ran if test in (FIRST, ONCE, TWIN, TWIN_2, LAST)] != [FIRST, ONCE, TWIN, TWIN_2, LAST]
     assert trial.of(OUTSIDE).message == "RangeError: no settings"
+
+
+def test_a_broken_file_passes_only_once_it_has_loaded(bench):
+    loading, before = "broken.test.js::(loading)", bench.read("broken.test.js")
+    mended = Patch((Edit("broken.test.js", before, bench.read("spin.test.js")),))
+    assert bench.run(Condition(order=(loading,)), mended).passed(loading)
+    assert not bench.run(Condition(order=(loading,)), Patch((Edit("broken.test.js", before, None),))).passed(loading)
+
+
+def test_the_runners_own_filter_is_offered_only_if_it_picks_no_other_test(bench):
+    assert bench.runner.plain_command(Condition(order=(ONCE, LAST)), bench.inventory)
+    assert bench.runner.plain_command(Condition(order=(TWIN, LAST)), bench.inventory) is None
 
 
 def test_seed_clock_zone_and_late_timers(bench):

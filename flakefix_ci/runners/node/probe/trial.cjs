@@ -72,6 +72,7 @@ function arrange(root, file, project, { children, title, copy }) {
     return last;
   };
   visit(root, []);
+  if (root.result?.state !== 'fail') emit('loaded', { file: fromRoot(file) }); // Vitest also passes a file that threw
   return ids;
 }
 

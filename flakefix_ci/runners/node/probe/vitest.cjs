@@ -11,7 +11,9 @@ function boot() {
     return;
   }
   process.env._FLAKEFIX_VITEST = dirname(program);
-  const given = process.argv.splice(2).filter((word) => !/^(watch|dev|--watch|-w|--run|--ui|--coverage(\.enabled)?(=.*)?)$/.test(word));
+  const words = process.argv.splice(2);
+  if (['watch', 'dev'].includes(words[0])) words.shift(); // elsewhere it is a value, as in `--project dev`
+  const given = words.filter((word) => !/^(--watch|-w|--run|--ui|--coverage(\.enabled)?(=.*)?)$/.test(word));
   const reporter = require.resolve('./vitest-reporter.mjs');
   process.argv.push(...given, '--run', '--coverage.enabled=false', '--reporter=default', `--reporter=${reporter}`);
 }
