@@ -7,34 +7,49 @@ import pytest
 
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.trials import Condition
+from tests.runners.node.commands import run
 from tests.support.browser import FLAGS, chromium
 from tests.support.messages import Messages, answer, call
 from tests.support.node import bench_of, node_project
-from tests.support.projects import flakefix, git
+from tests.support.projects import git
+from tests.support.toolchains import commit_on, statuses
 
 FILE = "e2e/cart.spec.js"
-RACE = "await page.waitForTimeout(2800);\n  expect(await page.locator('p').textContent()).toBe('2 items');"
+RACE = "expect(await page.locator('p').textContent()).toBe('2 items');"
 CURE = "await expect(page.locator('p')).toHaveText('2 items', { timeout: 60000 });"
 FILES = {
     "e2e/shop.js": """
         const { createServer } = require('node:http');
+        const { setTimeout: sleep } = require('node:timers/promises');
         const { test: base } = require('@playwright/test');
 
         const PAGE = `<p>Loading</p><script>
           fetch('/api/cart?token=hush').then((reply) => reply.text()).then((text) => {
             document.querySelector('p').textContent = text;
+            new Image().src = '/shown';
           });
+          document.body.append(Object.assign(new Image(), { src: '/banner' }));
         </script>`;
 
         exports.test = base.extend({
           baseURL: async ({}, use) => {
-            let served;
-            const server = createServer((request, reply) => {
+            // The banner holds up the page's load until the cart is shown, unless the cart is asked for late. Then the
+            // cache is cold as well. That keeps the race's outcome clear on a busy machine.
+            let asked, cold, show;
+            const shown = new Promise((resolve) => (show = resolve));
+            const server = createServer(async ({ url }, reply) => {
+              if (url === '/shown') show();
+              if (url === '/banner') {
+                await Promise.race([shown, sleep(800)]);
+                if (asked) await shown;
+                else cold = true;
+              }
+              if (url.startsWith('/api/')) {
+                asked = true;
+                if (cold) await sleep(1000);
+              }
               reply.setHeader('content-type', 'text/html');
-              if (request.url === '/') served = Date.now();
-              // A late request finds the cache cold. That keeps the race's outcome clear on a busy machine.
-              const cold = Date.now() - served > 2900;
-              setTimeout(() => reply.end(request.url === '/' ? PAGE : '2 items'), cold ? 5000 : 0);
+              reply.end(url === '/' ? PAGE : '2 items');
             });
             await new Promise((resolve) => server.listen(0, '127.0.0.1', resolve));
             await use(`http://127.0.0.1:${server.address().port}`);
@@ -85,7 +100,7 @@ def test_order_and_conditions_reach_the_page_and_the_trace_comes_back(project):
     tricky, plain, tells = (
         f"e2e/world.spec.js::world > {name} [desktop]" for name in ("first (1+1)", "first", "tells")
     )
-    with bench_of(project({**FILES, "e2e/world.spec.js": WORLD}), *COMMAND) as bench:
+    with bench_of(project({**FILES, "e2e/world.spec.js": WORLD}), *COMMAND, "--shard=1/9") as bench:
         entry = Entry("", "world.spec.js", "world \u203a first", project="desktop")
         assert bench.runner.identify(entry, bench.inventory) == plain
         when = {"clock": "2024-02-29T23:30:00+00:00", "timezone": "Asia/Kolkata"}
@@ -99,8 +114,13 @@ def test_order_and_conditions_reach_the_page_and_the_trace_comes_back(project):
     assert "hush" not in failure.details
 
 
-def test_agents_get_the_trace_of_a_race_and_their_fix_is_proved(project):
+def test_a_wrong_wait_is_rejected_and_agents_get_the_trace_of_a_race_and_fix_it(project):
     repo = project(FILES)
+    commit_on(repo, "loaded", {FILE: FILES[FILE].replace(RACE, f"await page.waitForLoadState('load');\n  {RACE}")})
+    result = run(repo, "prove", "shows the cart", "--fix", "loaded", "--", *COMMAND)
+    assert (result["outcome"], statuses(result)["reproducing condition"]) == ("rejected", "failed"), result
+    assert result["summary"].startswith("The test still fails when responses come")
+
     with Messages() as model:
         model.script(
             "fixer",
@@ -108,14 +128,10 @@ def test_agents_get_the_trace_of_a_race_and_their_fix_is_proved(project):
             call("Edit", file_path=FILE, old_string=RACE, new_string=CURE),
             answer(status="done", title="Wait for the cart", reason="The test read the page before the response."),
         )
-        settings = {"FLAKEFIX_GREENS": "1", "FLAKEFIX_AGENTS_TEAM": "lone", "FLAKEFIX_BUDGET": "15m"}
-        done = flakefix(repo, "fix", "shows the cart", "--json", "--", *COMMAND, env=model.environment | settings)
-    assert done.stdout, done.stderr
-    result = json.loads(done.stdout)
+        result = run(repo, "fix", "shows the cart", "--", *COMMAND, FLAKEFIX_AGENTS_TEAM="lone", **model.environment)
     assert result["outcome"] == "verified", result
     assert (result["reproduction"]["kind"], "latency" in result["reproduction"]["fails_with"]) == ("timing", True)
     assert "--latency" in result["reproduction"]["replay"]
     assert CURE in git(repo, "show", f"{result['branch']}:{FILE}")
     assert "/api/cart: no response" in model.asked("fixer")[0].prompt
-    checks = {check["name"]: check["status"] for check in result["attempts"][-1]["checks"]}
-    assert checks["faults-caught"] == "not-run"
+    assert statuses(result)["faults-caught"] == "not-run"
