@@ -23,7 +23,6 @@ from flakefix_ci.repair.targets import failures
 from flakefix_ci.report.document import Document
 from flakefix_ci.report.terminal import Progress, show
 from flakefix_ci.runners.detect import project_folder
-from flakefix_ci.runners.junit import read_log, read_reports
 from flakefix_ci.workspace import Repository, Sandbox
 
 MOST_FLAKES = 5
@@ -189,6 +188,8 @@ def _report(test: str | None, reports: Sequence[Path], logs: Sequence[Path]) -> 
         if not test:
             raise UsageError("Name a test, or give the failing run's report with --junit.")
         return Report()
+    from flakefix_ci.runners.junit import read_log, read_reports  # a run without a report starts faster without it
+
     report = read_reports(reports, [read_log(path) for path in logs])
     if report.refused and not report.tests:
         raise UsageError(str(report.refused[0]))

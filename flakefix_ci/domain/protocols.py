@@ -1,6 +1,6 @@
 """The seams between layers."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -61,7 +61,7 @@ class Runner(Protocol):
     def factors(self) -> frozenset[str]:
         """The fields of a Condition that it can impose, with `twice` (a second run in one process) and `swap`.
 
-        Also `uses` if it can observe those, and `outside` if its inventory has that case.
+        Also `uses`, `suspects` and `plain` if it can watch in those ways, and `outside` if its inventory has that case.
         """
 
     def collect(self, limits: Limits) -> Inventory: ...
@@ -87,8 +87,19 @@ class Runner(Protocol):
 class Forking(Protocol):
     """A runner whose trials can be forks of a process that has loaded the tests."""
 
+    def expect(self, file: str) -> None:
+        """The first trial will watch the uses of a test in that file, so the next `collect` may load it meanwhile.
+
+        If the two loads got in each other's way, that `collect` raises CannotFork, and the one after it runs alone.
+        """
+
     def keep_warm(self, warm: Hashable) -> None:
         """Let the process of the latest `collect` serve trials that ask for `warm`."""
+
+    def run_together(
+        self, conditions: Sequence[Condition], inventory: Inventory, limits: Limits, warm: Hashable
+    ) -> list[Trial]:
+        """Trials that differ only in their orders, at the same time. Raises CannotFork if the suite forbids that."""
 
 
 class Bench(Protocol):

@@ -57,12 +57,18 @@ class Watch:
     """Record the project's lines that run during it."""
     state: bool = False
     """Record the state that the tests before it changed."""
+    libraries: bool = False
+    """With `state`: record that of libraries too, which takes far longer."""
     restore: tuple[str, ...] = ()
     """With `state`: the keys of leaks to undo just before it runs."""
     writers: tuple[str, ...] = ()
     """The keys of leaks; record which tests of the trial change any of them."""
+    suspects: bool = False
+    """Record, as writers, the tests of the trial that leave any of the project's own state changed."""
     swap: tuple[str, str] | None = None
     """A source file and its new bytes as Latin-1, whose functions are replaced before the first test."""
+    plain: bool = False
+    """Run the runner's `plain_command`, and only look on. No test counts as run unless that command fails."""
 
 
 @dataclass(frozen=True)

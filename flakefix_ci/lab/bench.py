@@ -2,9 +2,10 @@
 
 import contextlib
 import math
+import posixpath
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -44,6 +45,7 @@ class Bench:
         self._baseline: Trial | None = None
         self._suite_seconds: float | None = None
         self._start_up = _COMMAND_TIMEOUT
+        self._plain_failures: dict[Condition, bool] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -59,7 +61,8 @@ class Bench:
     @property
     def ample(self) -> float:
         """Seconds for a proof. A short `budget` hurries the search, but must not rule out every patch."""
-        return max(DEFAULT_BUDGET, SUITE_RUNS_IN_BUDGET * (self._suite_seconds or 0), self.settings.budget or 0)
+        suite = max(self._suite_seconds or 0, sum(self.durations.values()))
+        return max(DEFAULT_BUDGET, SUITE_RUNS_IN_BUDGET * suite, self.settings.budget or 0)
 
     @property
     def time_left(self) -> float:
@@ -84,9 +87,18 @@ class Bench:
             self._start_up = 60 + 10 * (time.monotonic() - started)
         return self._inventory
 
+    def expect(self, name: str) -> None:
+        """Say which test comes first, as the user names it. Its process can then start while the suite is collected."""
+        file = posixpath.normpath(posixpath.join(self.suite.folder, name.strip().partition("::")[0]))
+        if self._inventory is None and self.may_fork and isinstance(self.runner, Forking) and self.read(file):
+            self.runner.expect(file)
+
     def collect(self, patch: Patch) -> Inventory:
         self._reset(patch)
-        return self.runner.collect(self._limits(Condition(), None))
+        try:
+            return self.runner.collect(self._limits(Condition(), None))
+        except CannotFork:
+            return self.collect(patch)
 
     def can(self, condition: Condition) -> bool:
         return condition.factors <= self.runner.factors
@@ -125,12 +137,34 @@ class Bench:
             trial = self.runner.run(condition, inventory, watched, self._limits(condition, timeout), warm)
         except CannotFork:
             return self.run(condition, patch, watch=watch, timeout=timeout, fault=fault)
+        self._count(trial, disturbed=bool(patch.edits or fault))
+        if watched.plain:
+            self._plain_failures[condition] = trial.failed(condition.order[-1])
+        return trial
+
+    def run_together(self, conditions: Sequence[Condition], patch: Patch = UNPATCHED) -> list[Trial] | None:
+        """Forks at the same time, if the suite allows. They share one copy, so their outcomes are only hints."""
+        if not (self.may_fork and isinstance(self.runner, Forking)):
+            return None
+        self._reset(patch)
+        try:
+            trials = self.runner.run_together(
+                conditions, self.inventory, self._limits(conditions[0], None), patch.edits
+            )
+        except CannotFork:
+            return None
+        for trial in trials:
+            self._count(trial, disturbed=bool(patch.edits))
+        return trials
+
+    def _count(self, trial: Trial, *, disturbed: bool) -> None:
         self.trials += 1
-        if not (patch.edits or fault or condition.oversleep or condition.thread_lag or condition.cpu_load):
+        condition, allowed = trial.condition, self.budget
+        if not (disturbed or condition.oversleep or condition.thread_lag or condition.cpu_load):
             for each in trial.executions:
                 if each.status == "passed":
                     self.durations[each.test] = max(each.seconds, self.durations.get(each.test, 0))
-        return trial
+        self.deadline += self.budget - allowed  # until the suite has run whole, its length is known only in part
 
     def run_suite(self, patch: Patch = UNPATCHED, without: frozenset[str] = frozenset()) -> Trial:
         """Every test in the suite's own order. After one that hangs or crashes, a new process takes the rest."""
@@ -166,7 +200,10 @@ class Bench:
         """One test of each file, as a Condition's `imports`."""
         return tuple({case.file: case.id for case in self.inventory.cases}.values())
 
-    def fails_plainly(self, command: list[str]) -> bool:
+    def fails_plainly(self, condition: Condition, command: list[str]) -> bool:
+        """Whether `command`, the runner's plain one for the condition, shows the failure."""
+        if condition in self._plain_failures:
+            return self._plain_failures[condition]
         self._reset(UNPATCHED)
         return self.runner.run_plain(command, min(self._start_up + sum(self.durations.values()), _COMMAND_TIMEOUT))
 

@@ -28,3 +28,16 @@ def minimise(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
         fewer = needed[:index] + needed[index + 1 :]
         needed, index = (fewer, 0) if holds(fewer) else (needed, index + 1)
     return needed
+
+
+def halve(items: Sequence[T], holds: Callable[[list[T]], bool], cost: Callable[[T], float]) -> T:
+    """The item that makes `holds` true, if one does so by itself. The caller must check the answer.
+
+    Only the cheaper half is tried at each step, so all the trials together cost less than one of every item.
+    """
+    rest = list(items)
+    while len(rest) > 1:
+        middle = len(rest) // 2
+        cheaper, other = sorted((rest[middle:], rest[:middle]), key=lambda half: sum(map(cost, half)))
+        rest = cheaper if holds(cheaper) else other
+    return rest[0]

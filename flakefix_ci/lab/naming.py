@@ -1,6 +1,7 @@
 """Names the state behind an order-dependent failure, and every test that writes to it."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -42,19 +43,25 @@ def diagnose(bench: Bench, reproduction: Reproduction, patch: Patch = UNPATCHED,
 def _decisive_leaks(bench: Bench, reproduction: Reproduction, condition: Condition, patch: Patch) -> tuple[Leak, ...]:
     test = reproduction.test
 
-    def flips(leaks: Sequence[Leak]) -> bool:
-        if not leaks:
-            return False
-        watch = Watch(state=True, restore=tuple(leak.key for leak in leaks))
-        execution = bench.run(condition, patch, watch=watch, fresh=False).of(test)
+    @functools.cache
+    def undoing_flips(keys: frozenset[str]) -> bool:
+        execution = bench.run(condition, patch, watch=Watch(state=True, restore=tuple(keys)), fresh=False).of(test)
         if reproduction.kind == "brittle":
             return execution is not None and execution.signature == reproduction.failure.signature
         return execution is not None and execution.status == "passed"
 
-    trial = bench.run(condition, patch, watch=Watch(state=True), fresh=False)
-    if trial.failed(test) == (reproduction.kind == "brittle"):
-        return ()  # watching changed the outcome, so no undoing can be believed
-    return narrow(list({leak.key: leak for leak in trial.leaks}.values()), flips)
+    def flips(leaks: Sequence[Leak]) -> bool:
+        return bool(leaks) and undoing_flips(frozenset(leak.key for leak in leaks))
+
+    def diff(libraries: bool) -> list[Leak]:
+        trial = bench.run(condition, patch, watch=Watch(state=True, libraries=libraries), fresh=False)
+        if trial.failed(test) == (reproduction.kind == "brittle"):
+            return []  # watching changed the outcome, so no undoing can be believed
+        return list({leak.key: leak for leak in trial.leaks}.values())
+
+    if isinstance(bench.runner, Forking) and flips(own := [leak for leak in diff(False) if _awkwardness(leak)[0] < 2]):
+        return narrow(own, flips)
+    return narrow(diff(True), flips)
 
 
 def narrow(leaks: list[Leak], flips: Callable[[Sequence[Leak]], bool]) -> tuple[Leak, ...]:
@@ -71,6 +78,7 @@ def _groups(ranked: list[Leak]) -> Iterator[list[Leak]]:
     candidates = [
         [leak for leak in ranked if _awkwardness(leak)[0] < 2],
         [leak for leak in ranked if _awkwardness(leak)[0] < 3],
+        [leak for leak in ranked if _awkwardness(leak)[0] != 2],  # a trial that undoes a library's state is slow
         ranked,
         *([leak for leak in ranked if leak.kind == kind] for kind in dict.fromkeys(leak.kind for leak in ranked)),
         *([leak] for leak in ranked[:_MOST_SINGLES]),

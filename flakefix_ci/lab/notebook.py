@@ -1,6 +1,9 @@
 """Observes one test under one condition after another, and keeps the count of every experiment."""
 
+import math
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -26,6 +29,15 @@ class Contrast:
     varied: Literal["failing", "passing"] = "failing"
     """The one that the experiment changed; the other is its control."""
 
+    @property
+    def condition(self) -> Condition:
+        """The varied one."""
+        return self.passing if self.varied == "passing" and self.passing else self.failing
+
+    def having(self, condition: Condition) -> "Contrast":
+        """The same contrast, with another condition as the varied one."""
+        return replace(self, failing=condition) if self.varied == "failing" else replace(self, passing=condition)
+
 
 class Notebook:
     def __init__(self, bench: Bench, failure: Failure, recorder: Recorder, patch: Patch = UNPATCHED) -> None:
@@ -37,11 +49,15 @@ class Notebook:
         """The latest failure that counted."""
         self.seconds = 0.0
         """How long the latest trial took."""
+        self.least_seconds = math.inf
+        """How long the quickest took."""
         self.forks = True
         self.company: tuple[str, ...] = ()
         """Files that forked trials load beside their own, so that one warm process serves them all."""
         self._experiments: dict[str, Experiment] = {}
         self._current = ""
+        self._seen: dict[tuple[Condition, bool], list[Trial]] = defaultdict(list)
+        """Earlier trials by what was run, each with only this test's last execution."""
 
     @property
     def experiments(self) -> tuple[Experiment, ...]:
@@ -67,12 +83,34 @@ class Notebook:
 
     def run(self, condition: Condition, *, fresh: bool = False, watch: Watch | None = None) -> Trial:
         started = time.monotonic()
-        fresh = fresh or not self.forks
-        shared = not (fresh or condition.imports or condition.clock or condition.timezone)
-        asked = replace(condition, imports=self.company) if shared else condition
+        asked, fresh = self._as_run(condition, fresh)
         trial = self.bench.run(asked, self.patch, fresh=fresh, watch=watch)
         self.seconds = trial.seconds if trial.forked else time.monotonic() - started
+        if watch is None:
+            self.least_seconds = min(self.least_seconds, self.seconds)
+        if watch is None or watch.uses:
+            last = filter(None, [trial.of(self.test)])
+            self._seen[asked, fresh or not trial.forked].append(Trial(replace(condition, order=()), tuple(last)))
         return replace(trial, condition=replace(condition, hash_seed=trial.condition.hash_seed))
+
+    def run_together(self, conditions: Sequence[Condition]) -> list[Trial] | None:
+        """Trials that may disturb each other. None if the suite forbids them."""
+        return self.bench.run_together(conditions, self.patch) if self.forks else None
+
+    def _as_run(self, condition: Condition, fresh: bool) -> tuple[Condition, bool]:
+        fresh = fresh or not self.forks
+        shared = not (fresh or condition.imports or condition.clock or condition.timezone)
+        return replace(condition, imports=self.company) if shared else condition, fresh
+
+    def record(self, condition: Condition, *, fresh: bool = False) -> list[Verdict]:
+        """The verdicts of every trial of the condition so far."""
+        asked, fresh = self._as_run(condition, fresh)
+        return [self.verdict(trial) for key in {(asked, fresh), (asked, True)} for trial in self._seen.get(key, ())]
+
+    def recall(self, condition: Condition, *, fresh: bool = False) -> Verdict:
+        """The verdict that the condition has always had, or else that of a new trial."""
+        known = set(self.record(condition, fresh=fresh))
+        return known.pop() if len(known) == 1 else self.look(condition, fresh=fresh)
 
     def share_a_process(self, base: Condition, usual: Verdict) -> None:
         """If loading every test file changes nothing for this test, let the process that has them all serve."""
@@ -84,14 +122,19 @@ class Notebook:
     def look(self, condition: Condition, *, fresh: bool = False) -> Verdict:
         return self.judge(self.run(condition, fresh=fresh))
 
+    def verdict(self, trial: Trial) -> Verdict:
+        execution = trial.of(self.test)
+        if execution and execution.status == "failed" and self._counts(execution, trial.condition):
+            return "fails"
+        return "passes" if execution and execution.status == "passed" else "other"
+
     def judge(self, trial: Trial) -> Verdict:
-        execution, condition = trial.of(self.test), trial.condition
-        verdict: Verdict = "passes" if execution and execution.status == "passed" else "other"
-        if execution and execution.status == "failed":
-            if self._counts(execution, condition):
-                verdict, self.failure = "fails", execution
-            elif not self.current.note:
-                self.remark(f"It failed in another way {describe(condition)}: {one_line(execution.message)}")
+        """The verdict, counted in the current experiment."""
+        execution, condition, verdict = trial.of(self.test), trial.condition, self.verdict(trial)
+        if verdict == "fails":
+            self.failure = execution
+        elif execution and execution.status == "failed" and not self.current.note:
+            self.remark(f"It failed in another way {describe(condition)}: {one_line(execution.message)}")
         self._experiments[self._current] = replace(self.current, tally=self.current.tally.plus(verdict == "fails"))
         self.recorder.emit("trial", experiment=self._current, condition=describe(condition), verdict=verdict)
         return verdict

@@ -8,9 +8,11 @@ from datetime import UTC, datetime
 
 from flakefix_ci.domain.findings import Failure
 from flakefix_ci.domain.suites import OUTSIDE
-from flakefix_ci.domain.trials import Condition, Uses
+from flakefix_ci.domain.trials import Condition, Uses, Watch
 from flakefix_ci.lab import sweeps
 from flakefix_ci.lab.bench import Bench
+from flakefix_ci.lab.kinship import likeliest_last
+from flakefix_ci.lab.stretches import LONG_ORDER
 
 _ANYTHING = Uses(clock=True, sleeps=1, threads=True, generators=("unknown",))
 """What a test is taken to use, where its runner cannot tell."""
@@ -27,6 +29,8 @@ class Sweep:
     fresh: bool = False
     own_control: bool = False
     """Left alone, this factor differs from run to run, so the control must pin it too."""
+    in_stretches: bool = False
+    """A long order is tried piece by piece before it is tried whole."""
 
 
 class Planner:
@@ -46,6 +50,7 @@ class Planner:
             ]
         base, uses = self.base, self.uses
         timely = [self._calendar(), self._zones(), self._years("other years", (1, 2, -1, 4))]
+        other_leads = uses.clock or uses.threads or uses.sleeps
         return [
             *self._recorded(reported),
             *self.slow_responses(),
@@ -53,10 +58,12 @@ class Planner:
             Sweep("second run", "twice", iter([replace(base, order=base.order * 2)])),
             *self.first_orders(),
             self._hash_seeds(1, 4),
+            *([] if other_leads else self._suspects()),
             *self._further_orders(),
             *(timely if uses.clock else []),
             Sweep("ports and paths in use", "busy_ports", sweeps.resources(base, uses)),
             self.delays("slow sleeps and threads", sweeps.MILD_DELAYS),
+            *(self._suspects() if other_leads else []),
             self._hash_seeds(4, 20),
             self.repetition(20),
             self.delays("very slow sleeps and threads", sweeps.HARSH_DELAYS),
@@ -73,6 +80,7 @@ class Planner:
             *([self.seeds(50)] if self.uses.generators else []),
             *self.first_orders(),
             self._hash_seeds(1, 4),
+            *self._suspects(),
             *self._further_orders(),
             *([past, self._calendar()] if self.uses.clock else []),
             self._zones(),
@@ -94,7 +102,9 @@ class Planner:
         if reported.seed is not None and "shuffle" in self.factors:
             shuffled = replace(self._everything(), shuffle=reported.seed, clock=condition.clock)
             return [Sweep("the recorded run", "shuffle", iter([condition, shuffled][not order :]))]
-        return [Sweep("the recorded run", "order", iter([condition]))] if condition != self.base else []
+        return (
+            [Sweep("the recorded run", "order", iter([condition]), in_stretches=True)] if condition != self.base else []
+        )
 
     def seeds(self, count: int) -> Sweep:
         return Sweep("random seeds", "seed", sweeps.seeds(self.base, range(count)), own_control=True)
@@ -134,8 +144,8 @@ class Planner:
 
         own_file = [sweeps.after(base, neighbours, bench.every_file)] if neighbours else []
         return [
-            Sweep("after the rest of its file", "order", iter(own_file)),
-            Sweep("after the rest of the suite", "order", whole(), share=2),
+            Sweep("after the rest of its file", "order", iter(own_file), in_stretches=True),
+            Sweep("after the rest of the suite", "order", whole(), share=2, in_stretches=True),
         ]
 
     def pairs(self, share: float = 0.1) -> Sweep:
@@ -144,6 +154,17 @@ class Planner:
             yield from sweeps.pairs(self.base, others, self.bench.every_file)
 
         return Sweep("after each single test", "order", conditions(), share)
+
+    def _suspects(self) -> list[Sweep]:
+        """A long suite has too many pairs to try, so one watched run of it says which are worth trying."""
+
+        def conditions() -> Iterator[Condition]:
+            changers = self.bench.run(self._everything(), watch=Watch(suspects=True), fresh=False).writers
+            suspects = likeliest_last(self.bench, self.test, (each for each in changers if each != self.test))
+            yield from sweeps.pairs(self.base, suspects[::-1], self.bench.every_file)
+
+        worthwhile = "suspects" in self.factors and len(self.bench.inventory.ids) > LONG_ORDER
+        return [Sweep("after each test that leaves state behind", "order", conditions(), 0.4)] if worthwhile else []
 
     def _further_orders(self) -> list[Sweep]:
         base, bench = self.base, self.bench

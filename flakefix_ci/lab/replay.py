@@ -16,7 +16,7 @@ from flakefix_ci.runners.launch import split_assignments
 def replay_command(bench: Bench, reproduction: Reproduction) -> str:
     """The project's own command where that was seen to be enough; otherwise `flakefix replay`."""
     plain = reproduction.certain and bench.runner.plain_command(reproduction.failing, bench.inventory)
-    if plain and reproduction.minimal and bench.fails_plainly(plain):
+    if plain and reproduction.minimal and bench.fails_plainly(reproduction.failing, plain):
         assignments, words = split_assignments(plain)
         line = " ".join([*(f"{name}={shlex.quote(value)}" for name, value in assignments.items()), shlex.join(words)])
     else:

@@ -109,7 +109,9 @@ class Predictions:
         try:
             with bench.within(_SHARE * bench.ample):
                 # The proof needs to know whether the trials share a database.
-                search.uses = known.uses if known else bench.run(search.base, watch=Watch(uses=True)).uses
+                search.settler.uses = (
+                    known.uses if known else bench.run(search.settler.base, watch=Watch(uses=True)).uses
+                )
                 found = search.trigger(condition, name)
         except OutOfTime:
             found = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
@@ -9,8 +10,8 @@ from dataclasses import fields, replace
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.findings import Result, Spend
 from flakefix_ci.journal import Event, Journal, redact
+from flakefix_ci.report import html
 from flakefix_ci.report.document import Document, document
-from flakefix_ci.report.html import run_report
 from flakefix_ci.report.markdown import render
 from flakefix_ci.stopping import KillSwitch
 from flakefix_ci.workspace import Repository
@@ -38,11 +39,13 @@ def recorded(
     test: str | None,
     notes: tuple[str, ...] = (),
 ) -> Document:
+    # The work is mostly waiting for other processes, and compiling templates is a tenth of a quick run.
+    threading.Thread(target=html.compile_run_report, daemon=True).start()
     with KillSwitch(journal.run_dir) as switch:
         try:
             return _record(_killable(switch, journal)(work), journal, repository, base, test, notes)
         finally:
-            journal.write("report.html", run_report(journal.run_dir))
+            journal.write("report.html", html.run_report(journal.run_dir))
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flakefix_ci.domain.state import Leak, Place
-from flakefix_ci.lab.minimise import minimise
+from flakefix_ci.lab.minimise import halve, minimise
 from flakefix_ci.lab.naming import narrow
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
@@ -50,3 +50,18 @@ def test_a_piece_is_found_even_where_undoing_everything_breaks_the_test():
     leaks = [leak("needed"), leak("cause"), leak("noise")]
     found = narrow(leaks, lambda chosen: {"cause"} == {each.key for each in chosen} - {"noise"})
     assert [each.key for each in found] == ["cause"]
+
+
+@seeded
+@given(st.data(), st.lists(st.integers(0, 50), min_size=1, max_size=300))
+def test_halving_finds_a_lone_item_for_less_than_the_cost_of_all(data, costs):
+    culprit = data.draw(st.integers(0, len(costs) - 1))
+    tried = []
+
+    def holds(items):
+        tried.append(items)
+        return culprit in items
+
+    assert halve(range(len(costs)), holds, costs.__getitem__) == culprit
+    assert len(tried) <= math.ceil(math.log2(len(costs)))
+    assert sum(costs[item] for items in tried for item in items) <= sum(costs) * len(tried) / 2

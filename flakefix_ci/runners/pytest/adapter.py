@@ -1,7 +1,7 @@
 """Runs pytest suites through the probe."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import fields, replace
 
 from flakefix_ci import process
@@ -10,10 +10,12 @@ from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Condition, Limits, Trial, Watch
 from flakefix_ci.runners.launch import Launcher, split_assignments
-from flakefix_ci.runners.pytest.session import Record, Session
+from flakefix_ci.runners.pytest.channel import Record
+from flakefix_ci.runners.pytest.session import Session
 
 _MOST_WARM_PROCESSES = 3
 _MOST_PLAIN_TESTS = 50
+_USES = Watch(uses=True)
 _CALMING_OPTIONS = {
     "xdist": ["-n0"],
     "rerunfailures": ["--reruns=0"],
@@ -22,29 +24,59 @@ _CALMING_OPTIONS = {
 
 
 class Pytest:
-    factors = frozenset(field.name for field in fields(Condition)) - {"shuffle", "latency"} | {"twice", "swap", "uses"}
+    factors = frozenset({field.name for field in fields(Condition)} - {"shuffle", "latency"}).union(
+        ("twice", "swap", "uses", "suspects", "plain")
+    )
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
         self._session: Record = {}
         self._warm: dict[Hashable, Session] = {}
         self._collector: Session | None = None
+        self._expected: tuple[str, ...] = ()
+        self._early: Session | None = None
+        """A fresh process that has loaded the expected file, and waits to watch the uses of one of its tests."""
         self._forkable = True
+        self._has_services = False
+        """Loading the tests loads a database client, so trials that run together might share a database."""
         self._junit_names: dict[tuple[str, str], str] = {}
+
+    def expect(self, file: str) -> None:
+        self._expected = (file,)
 
     def collect(self, limits: Limits) -> Inventory:
         self._dismiss_collector()
+        if self._early:
+            self._dismiss_early()
+        elif self._expected:
+            self._early = Session(self._launcher, Condition(), _USES, self._expected, serve=True)
         self._collector = session = Session(self._launcher, Condition(), Watch(), collect=True, serve=True)
-        record = session.until("inventory", seconds=limits.start_up, limits=limits)
+        record = session.channel.until("inventory", seconds=limits.start_up, limits=limits)
+        if self._early and not self._loaded_in_peace(session, self._early, limits):
+            self._dismiss_early()
+            self._dismiss_collector()
+            raise CannotFork
         if record["record"] != "inventory":
             raise InfrastructureError(self._why_not_started(session, record))
-        self._session = session.facts["session"]
+        self._session = session.channel.facts["session"]
         cases = tuple(Case(**{**case, "names": tuple(case["names"])}) for case in record["cases"])
         ready = self._is_ready(session, limits)
-        errors = session.load_errors or (() if cases else (session.child.output()[-2000:].strip(),))
+        errors = tuple(session.channel.load_errors) or (() if cases else (session.child.output()[-2000:].strip(),))
         if not ready:
             self._dismiss_collector()
         return Inventory(cases, errors, frozenset(record["packages"]))
+
+    def _loaded_in_peace(self, collector: Session, early: Session, limits: Limits) -> bool:
+        """Whether two processes that loaded tests at the same time had nothing to quarrel over."""
+        if "inventory" not in collector.channel.facts or collector.channel.load_errors or collector.channel.strays:
+            return False
+        record = early.channel.until("ready", "unforkable", seconds=limits.start_up, limits=limits)
+        return record["record"] == "ready" and not early.channel.load_errors and self._launcher.site.is_clean()
+
+    def _dismiss_early(self) -> None:
+        if self._early:
+            self._early.close()
+        self._early, self._expected = None, ()
 
     def keep_warm(self, warm: Hashable) -> None:
         if self._collector:
@@ -57,7 +89,9 @@ class Pytest:
 
     def _is_ready(self, session: Session, limits: Limits) -> bool:
         """Whether a process that has collected its tests is safe to fork."""
-        kind = session.until("ready", "unforkable", seconds=limits.start_up, limits=limits)["record"]
+        record = session.channel.until("ready", "unforkable", seconds=limits.start_up, limits=limits)
+        kind = record["record"]
+        self._has_services |= record.get("services", False)
         # Files made during collection would be gone after the next reset, while the process still expects them.
         ready = kind == "ready" and self._launcher.site.is_clean()
         self._forkable &= ready or kind not in ("ready", "unforkable")
@@ -67,7 +101,7 @@ class Pytest:
 
     def _why_not_started(self, session: Session, record: Record) -> str:
         output = session.child.output()[-3000:].strip()
-        if "flakefix_probe" in output or (record.get("status") == 0 and "session" not in session.facts):
+        if "flakefix_probe" in output or (record.get("status") == 0 and "session" not in session.channel.facts):
             remedy = "It must run pytest and pass PYTHONPATH and PYTEST_ADDOPTS on to it; call pytest directly."
         else:
             remedy = "Check that it works in the checkout, with the project's dependencies installed."
@@ -78,16 +112,38 @@ class Pytest:
         self, condition: Condition, inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable | None
     ) -> Trial:
         self._dismiss_collector()
-        files = tuple(dict.fromkeys(inventory.by_id[test].file for test in (*condition.imports, *condition.order)))
-        if not condition.order or (set(files) == inventory.files and condition.imports):
-            files = ()  # the command's own collection
-        # A clock or a zone must be in place before the first import, which a fork is too late for.
-        if warm is not None and self._forkable and not (condition.clock or condition.timezone or watch.uses):
-            key = (warm, files, condition.hash_seed)
-            session = self._warm.pop(key, None) or self._warm_up(condition, files, limits)
-            return self._fork(key, session, condition, watch, limits)
-        with Session(self._launcher, condition, watch, files) as session:
+        if self._early:
+            if (watch, _files(condition, inventory), condition.factors) == (_USES, self._expected, frozenset()):
+                self._early.request([condition], watch)
+                trial = self._early.follow(condition, limits)
+                self._dismiss_early()
+                return trial
+            self._dismiss_early()
+        if watch.plain:
+            return self._run_plainly(condition, inventory, watch, limits)
+        if warm is not None and self._can_fork(condition) and not watch.uses:
+            return self._fork([condition], inventory, watch, limits, warm)[0]
+        with Session(self._launcher, condition, watch, _files(condition, inventory)) as session:
             return session.follow(condition, limits)
+
+    def run_together(
+        self, conditions: Sequence[Condition], inventory: Inventory, limits: Limits, warm: Hashable
+    ) -> list[Trial]:
+        self._dismiss_collector()
+        if self._has_services or not self._can_fork(conditions[0]):
+            raise CannotFork
+        return self._fork(conditions, inventory, Watch(), limits, warm)
+
+    def _can_fork(self, condition: Condition) -> bool:
+        # A clock or a zone must be in place before the first import, which a fork is too late for.
+        return self._forkable and not (condition.clock or condition.timezone)
+
+    def _run_plainly(self, condition: Condition, inventory: Inventory, watch: Watch, limits: Limits) -> Trial:
+        with Session(self._launcher, condition, watch, plain=self.plain_command(condition, inventory)) as session:
+            trial = session.follow(condition, limits)
+            status = session.channel.facts.get("done", {}).get("status")
+        as_asked = status == 1 and tuple(each.test for each in trial.executions) == condition.order
+        return trial if as_asked else replace(trial, executions=())
 
     def _warm_up(self, condition: Condition, files: tuple[str, ...], limits: Limits) -> Session:
         """A process that has collected the files and is safe to fork."""
@@ -104,10 +160,14 @@ class Pytest:
             raise CannotFork
         return session
 
-    def _fork(self, key: Hashable, session: Session, condition: Condition, watch: Watch, limits: Limits) -> Trial:
+    def _fork(
+        self, conditions: Sequence[Condition], inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable
+    ) -> list[Trial]:
+        files = _files(conditions[0], inventory)
+        key = (warm, files, conditions[0].hash_seed)
+        session = self._warm.pop(key, None) or self._warm_up(conditions[0], files, limits)
         try:
-            session.request(condition, watch)
-            trial = session.follow(condition, limits)
+            trials = session.fork(conditions, watch, limits)
         except BaseException:
             session.close()
             raise
@@ -115,7 +175,7 @@ class Pytest:
             self._warm[key] = session
         else:
             session.close()
-        return trial
+        return trials
 
     def identify(self, entry: Entry, inventory: Inventory) -> str | None:
         if not self._junit_names:
@@ -161,9 +221,16 @@ class Pytest:
         return process.run(launcher.argv(command), cwd=launcher.cwd, env=env, timeout=timeout).status == 1
 
     def close(self) -> None:
+        self._dismiss_early()
         self._dismiss_collector()
         while self._warm:
             self._warm.popitem()[1].close()
+
+
+def _files(condition: Condition, inventory: Inventory) -> tuple[str, ...]:
+    """The files to collect. None stands for the command's own collection."""
+    files = tuple(dict.fromkeys(inventory.by_id[test].file for test in (*condition.imports, *condition.order)))
+    return () if not condition.order or (set(files) == inventory.files and condition.imports) else files
 
 
 def _junit_name(test: str) -> tuple[str, str]:

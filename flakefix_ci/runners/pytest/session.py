@@ -1,26 +1,22 @@
-"""One pytest process with the probe in it, and the records that it sends."""
+"""One pytest process with the probe in it."""
 
 import contextlib
 import json
 import os
-import select
 import shutil
-import signal
 import stat
 import tempfile
 import time
-from collections import deque
-from dataclasses import asdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from flakefix_ci.domain.errors import OutOfTime
-from flakefix_ci.domain.state import Leak, Place
-from flakefix_ci.domain.trials import Condition, Execution, Limits, Signature, Trial, Uses, Watch
+from flakefix_ci.domain.trials import Condition, Limits, Trial, Watch
 from flakefix_ci.process import Child, hand_over
-from flakefix_ci.runners.launch import Launcher
-
-Record = dict[str, Any]
+from flakefix_ci.runners.launch import Launcher, split_assignments
+from flakefix_ci.runners.pytest.channel import Channel, Record, open_fifo
 
 _SHARED_FOLDERS = ("/tmp/", "/var/tmp/", "/dev/shm/")
 _EXIT_PATIENCE = 10.0
@@ -32,8 +28,7 @@ def install_probe(private: Path) -> Path:
     """Copy the probe to a folder that is fit for PYTHONPATH, where it shadows nothing of the project's."""
     boot = private / "boot"
     if not boot.exists():
-        source = Path(__file__).with_name("probe")
-        shutil.copytree(source, boot / "flakefix_probe", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(Path(__file__).with_name("probe"), boot / "flakefix_probe")
         (boot / "sitecustomize.py").write_text(
             "import os, sys\n"
             "if sys.version_info >= (3, 8) and '_FLAKEFIX_PLAN' in os.environ:\n"
@@ -43,6 +38,11 @@ def install_probe(private: Path) -> Path:
 
 
 class Session:
+    """With a `plain` command, the probe only observes.
+
+    With `serve` it collects, then forks for each request; or, if it watches uses, runs a single request itself.
+    """
+
     def __init__(
         self,
         launcher: Launcher,
@@ -52,20 +52,14 @@ class Session:
         *,
         collect: bool = False,
         serve: bool = False,
+        plain: Sequence[str] | None = None,
     ) -> None:
         site = launcher.site
         self.folder = Path(tempfile.mkdtemp(dir=site.private))
         hand_over(self.folder, mode=0o750)
-        self.facts: Record = {}
-        """The latest record of each kind."""
-        self._load_errors: list[str] = []
-        self._pending: deque[Record] = deque()
-        self._partial = b""
-        self._latest = ""
-        self._strays: list[str] = []
         self._kept = (site.origin, site.private.parent)
-        self._records = self._fifo("records")
-        self._requests = self._fifo("requests") if serve else None
+        records = open_fifo(self.folder / "records0")
+        self._requests = open_fifo(self.folder / "requests") if serve else None
         plan = {
             **{name: str(getattr(site, name)) for name in ("origin", "root", "home", "temp", "private")},
             "keeps_home": site.home == Path.home(),
@@ -74,20 +68,20 @@ class Session:
             "requests": serve and str(self.folder / "requests"),
             "collect": collect,
             "files": files,
-            "condition": asdict(condition),
-            "watch": asdict(watch),
+            "condition": vars(condition),
+            "watch": vars(watch),
         }
         (self.folder / "plan.json").write_text(json.dumps(plan))
-        env = launcher.environment(condition)
+        env = launcher.environment(condition, plain)
+        if plain and "PYTHONHASHSEED" not in split_assignments(plain)[0]:
+            del env["PYTHONHASHSEED"]
         env["_FLAKEFIX_PLAN"] = str(self.folder / "plan.json")
         env["PYTHONPATH"] = os.pathsep.join(filter(None, (str(install_probe(site.private)), env.get("PYTHONPATH"))))
         env["PYTEST_ADDOPTS"] = f"-p flakefix_probe.plugin {env.get('PYTEST_ADDOPTS', '')}"
-        self.child = Child(launcher.argv(), cwd=launcher.cwd, env=env, log=self.folder / "output")
-
-    def _fifo(self, name: str) -> int:
-        os.mkfifo(self.folder / name)
-        hand_over(self.folder / name)
-        return os.open(self.folder / name, os.O_RDWR)  # as both ends, so that opening it never blocks
+        self.child = Child(launcher.argv(plain), cwd=launcher.cwd, env=env, log=self.folder / "output")
+        self.channel = Channel(records, self.child)
+        self._lanes = [self.channel]
+        """One channel for each fork that runs at the same time."""
 
     def __enter__(self) -> Self:
         return self
@@ -100,141 +94,71 @@ class Session:
         if self._requests is not None:
             os.close(self._requests)
             self._requests = None
-            self.child.wait(_THREAD_PATIENCE if self.facts.get("unforkable", {}).get("threads") else _EXIT_PATIENCE)
+            threads = self.channel.facts.get(self.channel.latest, {}).get("threads")
+            self.child.wait(_THREAD_PATIENCE if threads else _EXIT_PATIENCE)
 
     def close(self) -> None:
         try:
-            if self._idle:
+            if self.channel.latest in ("ready", "unforkable", "exit"):
                 self.dismiss()
         finally:
             self.child.stop()
         self._remove_strays()
-        for descriptor in filter(None, (self._records, self._requests)):
+        for descriptor in filter(None, (self._requests, *(lane.descriptor for lane in self._lanes))):
             os.close(descriptor)
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    @property
-    def _idle(self) -> bool:
-        return self._latest in ("ready", "exit")
-
-    @property
-    def load_errors(self) -> tuple[str, ...]:
-        return tuple(self._load_errors)
-
-    def until(self, *kinds: str, seconds: float, limits: Limits) -> Record:
-        """The next record of those kinds; else one of kind `exit` if the process ends, or `timeout`."""
-        end = time.monotonic() + seconds
-        while True:
-            while self._pending:
-                record = self._pending.popleft()
-                self._latest = record["record"]
-                self.facts[self._latest] = record
-                if record["record"] == "error":
-                    self._load_errors.append(record["text"])
-                elif record["record"] == "stray":
-                    self._strays.append(record["path"])
-                elif record["record"] in (*kinds, "exit"):
-                    return record
-            status = self.child.wait(0)
-            if select.select([self._records], [], [], 0.05 if status is None else 0)[0]:
-                *lines, self._partial = (self._partial + os.read(self._records, 1 << 20)).split(b"\n")
-                self._pending.extend(map(json.loads, lines))
-            elif status is not None:
-                return {"record": "exit", "status": status}
-            if time.monotonic() > limits.deadline:
-                raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
-            if time.monotonic() > end and not self._pending:
-                return {"record": "timeout"}
-
-    def request(self, condition: Condition, watch: Watch) -> None:
+    def request(self, conditions: Sequence[Condition], watch: Watch) -> None:
         assert self._requests is not None
         with open(self._requests, "w", closefd=False) as requests:
-            requests.write(json.dumps({"condition": asdict(condition), "watch": asdict(watch)}) + "\n")
+            requests.write(json.dumps([{"condition": vars(each), "watch": vars(watch)} for each in conditions]) + "\n")
 
     def follow(self, condition: Condition, limits: Limits) -> Trial:
-        """Read one trial's records to their end."""
+        """The trial that the process was started for."""
         started = time.monotonic()
-        for kind in ("uses", "lines", "leaks"):
-            self.facts.pop(kind, None)
-        executions, writers = [], []
-        while (record := self.until("start", "writer", "done", seconds=limits.start_up, limits=limits)).get("test"):
-            if record["record"] == "writer":
-                writers.append(record["test"])
-                continue
-            seconds = limits.per_test(record["test"])
-            start, record = record, self.until("result", seconds=seconds, limits=limits)
-            executions.append(self._execution(start, record, seconds))
-            if record["record"] != "result":
-                break
-        errors = self.load_errors
-        if record["record"] != "done" and not executions:
-            errors += (f"pytest {'hung' if record['record'] == 'timeout' else 'ended'} before it ran a test.",)
-        self._finish(record, limits)
-        return Trial(
-            condition,
-            tuple(executions),
-            seconds=time.monotonic() - started,
-            output="" if self._requests else self.child.output(),
-            errors=errors,
-            uses=Uses(**_fields(self.facts.get("uses", {}))),
-            lines={path: frozenset(lines) for path, lines in self.facts.get("lines", {}).get("lines", {}).items()},
-            leaks=tuple(map(_leak, self.facts.get("leaks", {}).get("leaks", ()))),
-            writers=tuple(writers),
-            forked=self._requests is not None,
-        )
+        trial, last = self.channel.trial(condition, limits)
+        if last["record"] == "done":
+            self.child.wait(_THREAD_PATIENCE if last["threads"] else _EXIT_PATIENCE)
+        return replace(trial, seconds=time.monotonic() - started, output=self.child.output())
 
-    def _execution(self, start: Record, end: Record, seconds: float) -> Execution:
-        test = start["test"]
-        if end["record"] == "timeout":
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(start["pid"], signal.SIGUSR2)  # the probe answers with each thread's stack
-            self.child.wait(0.1)
-            message = f"It hung: no result after {seconds:.0f} s."
-            return Execution(test, "failed", seconds, Signature("hang"), message, self.child.output()[-4000:])
-        if end["record"] == "exit":
-            message = f"It ended the interpreter (status {end['status']})."
-            return Execution(test, "failed", 0, Signature("crash"), message, self.child.output()[-4000:])
-        if end["status"] != "failed":
-            return Execution(test, end["status"], end["seconds"])
-        signature = Signature(end["error"], end["file"], end["statement"])
-        return Execution(
-            test, "failed", end["seconds"], signature, end["message"], end["details"], end["line"], end["raised_in"]
-        )
+    def fork(self, conditions: Sequence[Condition], watch: Watch, limits: Limits) -> list[Trial]:
+        """One trial for each condition, all at the same time."""
+        started = time.monotonic()
+        for number in range(len(self._lanes), len(conditions)):
+            self._lanes.append(Channel(open_fifo(self.folder / f"records{number}"), self.child))
+        self.request(conditions, watch)
 
-    def _finish(self, last: Record, limits: Limits) -> None:
-        if self._requests is None:
+        def follow(lane: Channel, condition: Condition) -> tuple[Trial, Record]:
+            trial, last = lane.trial(condition, limits)
             if last["record"] == "done":
-                self.child.wait(_THREAD_PATIENCE if last["threads"] else _EXIT_PATIENCE)
-            return
-        if last["record"] == "timeout":
+                last = lane.until(seconds=_EXIT_PATIENCE, limits=limits)
+            return replace(trial, seconds=time.monotonic() - started, forked=True), last
+
+        with ThreadPoolExecutor() as threads:
+            try:
+                others = threads.map(follow, self._lanes[1:], conditions[1:])
+                followed = [follow(self.channel, conditions[0]), *others]
+            except BaseException:
+                self.child.stop()  # or the threads would wait for their tests
+                raise
+        if any(last["record"] == "timeout" for _, last in followed):
             self.child.stop()
-        elif last["record"] == "done":
-            self.until(seconds=_EXIT_PATIENCE, limits=limits)
-        self.child.stop_strays(self.facts["ready"]["family"])
+        self.child.stop_strays(self.channel.facts["ready"]["family"])
         self._remove_strays()
+        return [trial for trial, _ in followed]
 
     def _remove_strays(self) -> None:
         """Remove what the tests created in the folders that all processes share."""
-        while self._strays:
-            # The record comes from the test's process, so it gets us to remove nothing that the test could not.
-            given = Path(self._strays.pop())
-            path = Path(os.path.realpath(given.parent), given.name)
-            kept = given.name == ".." or any(path.is_relative_to(x) or x.is_relative_to(path) for x in self._kept)
-            with contextlib.suppress(OSError):
-                status = path.lstat()
-                if (
-                    str(path).startswith(_SHARED_FOLDERS)
-                    and not kept
-                    and status.st_uid == os.fstat(self._records).st_uid
-                ):
-                    (shutil.rmtree if stat.S_ISDIR(status.st_mode) else os.unlink)(path)
+        for lane in self._lanes:
+            while lane.strays:
+                self._remove_stray(Path(lane.strays.pop()))
 
-
-def _fields(record: Record) -> Record:
-    return {
-        name: tuple(value) if isinstance(value, list) else value for name, value in record.items() if name != "record"
-    }
-
-
-def _leak(record: Record) -> Leak:
-    return Leak(**{**record, "place": Place(**_fields(record["place"])) if record.get("place") else None})
+    def _remove_stray(self, given: Path) -> None:
+        # The record comes from the test's process, so it gets us to remove nothing that the test could not.
+        path = Path(os.path.realpath(given.parent), given.name)
+        kept = given.name == ".." or any(path.is_relative_to(x) or x.is_relative_to(path) for x in self._kept)
+        with contextlib.suppress(OSError):
+            status = path.lstat()
+            owned = status.st_uid == os.fstat(self.channel.descriptor).st_uid
+            if str(path).startswith(_SHARED_FOLDERS) and not kept and owned:
+                (shutil.rmtree if stat.S_ISDIR(status.st_mode) else os.unlink)(path)

@@ -23,6 +23,11 @@ def project_path(file: str | None) -> str:
     return file[len(root) :] if file and file.startswith(root) and not is_installed(file) else ""
 
 
+def has_driver() -> bool:
+    """Whether a client of a database or a like service is loaded."""
+    return any(name in sys.modules for name in _DRIVERS)
+
+
 @contextlib.contextmanager
 def _tracing(on_call: Callable[[FrameType, str, Any], Any]) -> Iterator[None]:
     threading.settrace(on_call)
@@ -86,7 +91,7 @@ def watch_uses(send: Callable[..., None], footprint: Footprint, draws: Draws) ->
     from .clock import CLOCK
     from .delays import DELAYS
 
-    loaded = any(name in sys.modules for name in _DRIVERS)
+    loaded = has_driver()
     services = loaded and open_sockets() > 0
 
     def on_call(frame: FrameType, event: str, _: Any) -> None:
@@ -112,5 +117,5 @@ def watch_uses(send: Callable[..., None], footprint: Footprint, draws: Draws) ->
         generators=sorted(draws.generators),
         ports=sorted(set(footprint.ports)),
         paths=footprint.fixed_paths(),
-        services=services or loaded != any(name in sys.modules for name in _DRIVERS),
+        services=services or loaded != has_driver(),
     )

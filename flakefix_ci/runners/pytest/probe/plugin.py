@@ -1,28 +1,32 @@
-"""The pytest plugin: takes over selection and order, imposes the condition, and reports each outcome."""
+"""The pytest plugin: takes over selection and order, imposes the condition, and reports each outcome.
+
+PYTEST_DONT_REWRITE
+"""
 
 from __future__ import annotations
 
 import contextlib
 import faulthandler
 import importlib.util
-import json
 import os
 import signal
 import sys
 import threading
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import failures, observers, serve
+from . import bytecode, failures, observers, serve
 from .boot import PLAN
+from .channel import send
 from .footprint import Footprint
 from .swap import swap
 
 _RETRY_PLUGINS = ("rerunfailures", "flaky", "pytest-retry")
 _HELPERS = ("freezegun", "time_machine", "mock", "numpy", "pytest_asyncio")
-# Options that would shuffle, distribute or cut short the run, or overwrite the user's report.
+# Options that would shuffle, distribute or cut short the run.
 _OVERRIDES = {
     "numprocesses": 0,
     "dist": "no",
@@ -37,42 +41,75 @@ _OVERRIDES = {
     "newfirst": False,
     "stepwise": False,
     "usepdb": False,
-    "xmlpath": None,
     "continue_on_collection_errors": True,
 }
 
-# Bound now, since a test may leave any of them patched.
-_channel = open(PLAN["records"], "wb")  # noqa: SIM115
-_encode = json.JSONEncoder(default=str).encode
-_getpid = os.getpid
+_getpid = os.getpid  # bound now, since a test may leave it patched
 
 
-def send(record: str, **fields: Any) -> None:
-    _channel.write(_encode({"record": record, **fields}).encode() + b"\n")
-    _channel.flush()
+class Observer:
+    """Reports each test's outcome, and leaves the run as the command has it."""
 
-
-class Probe:
     def __init__(self) -> None:
         self.footprint = Footprint(lambda path: send("stray", path=path))
+        self.outcome: dict[str, Any] = {}
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
+        self._configure(config)
+        yield
+
+    def _configure(self, config: Any) -> None:
+        config.option.xmlpath = None  # it would overwrite the user's report
+        config._inicache["cache_dir"] = os.path.join(PLAN["private"], "cache")
+
+    def pytest_collectstart(self, collector: Any) -> None:
+        if isinstance(collector, pytest.Module):
+            bytecode.lend(Path(failures.file_of(collector)))
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
+        self.outcome = {"status": "", "seconds": 0.0}
+        send("start", test=item.nodeid, pid=_getpid())
+        if (yield).excinfo is None:
+            send("result", test=item.nodeid, **{**self.outcome, "status": self.outcome["status"] or "skipped"})
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        self.outcome["seconds"] += abs(report.duration)
+        # An exception is a failure even where a hook has rewritten the report to say otherwise.
+        concealed = report.passed and call.excinfo is not None
+        if (report.failed or concealed) and self.outcome["status"] != "failed":
+            self.outcome.update(failures.describe(item, call.excinfo, report), status="failed")
+        elif report.when == "call" and report.passed and not self.outcome["status"]:
+            self.outcome["status"] = "passed"
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, Any, None]:
+        if PLAN["watch"]["plain"]:
+            send("done", threads=threading.active_count() > 1, status=int(exitstatus))
+        yield
+
+
+class Probe(Observer):
+    def __init__(self) -> None:
+        super().__init__()
         self.draws = observers.Draws()
         self.collected: list[Any] = []
-        self.outcome: dict[str, Any] = {}
         self.state: Any = None
         self.watching_uses = PLAN["watch"]["uses"]
 
     def _draws(self) -> Any:
         return self.draws.watch() if self.watching_uses else contextlib.nullcontext()
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
+    def _configure(self, config: Any) -> None:
+        super()._configure(config)
         for name, value in _OVERRIDES.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
         if getattr(config.option, "randomly_seed", None) in ("default", "last"):
             config.option.randomly_seed = 0
-        config._inicache["cache_dir"] = os.path.join(PLAN["private"], "cache")
-        yield
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
@@ -114,13 +151,16 @@ class Probe:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
-        if PLAN["requests"]:
+        if PLAN["requests"] and self.watching_uses:
+            for request in serve.wait_for_one(PLAN["requests"], self.footprint):
+                self._run(session, request)
+        elif PLAN["requests"]:
             reason = serve.obstacle(self.footprint)
             if reason:
                 send("unforkable", reason=reason, threads=threading.active_count() > 1)
             else:
                 session.config.option.tbstyle = "native"  # far quicker, and only fresh trials' tracebacks are shown
-                serve.serve(PLAN["requests"], send, lambda request: self._run(session, request))
+                serve.serve(PLAN["requests"], lambda request: self._run(session, request))
         else:
             self._run(session, PLAN)
         return True
@@ -132,10 +172,10 @@ class Probe:
         session.items = items
         if watch["swap"]:
             swap(os.path.join(PLAN["root"], watch["swap"][0]), watch["swap"][1].encode("latin-1"))
-        if items and (watch["state"] or watch["writers"]):
+        if items and (watch["state"] or watch["writers"] or watch["suspects"]):
             from .state import State
 
-            self.state = State(items, self.footprint, watch["restore"], watch["writers"])
+            self.state = State(items, self.footprint, watch["restore"], watch["writers"], watch["libraries"])
         _impose_delays(condition)
         for index, item in enumerate(items):
             following = items[index + 1] if index + 1 < len(items) else None
@@ -146,7 +186,7 @@ class Probe:
                     self._seed(session.config, condition["seed"])
                 # Naming the parent as what follows tears down the test's own fixtures and keeps the wider ones.
                 self._execute(item, items[index].parent if following is item else following)
-            if watch["writers"] and self.state.undo_watched():
+            if (watch["writers"] and self.state.undo_watched()) or (watch["suspects"] and self.state.accept_changes()):
                 send("writer", test=item.nodeid)
         send("done", threads=threading.active_count() > 1)
 
@@ -164,30 +204,16 @@ class Probe:
             stack.enter_context(observers.watch_lines(send))
 
     def _execute(self, item: Any, following: Any) -> None:
-        self.outcome = {"status": "", "seconds": 0.0}
-        send("start", test=item.nodeid, pid=_getpid())
         names = dict(item.dtest.globs) if hasattr(item, "dtest") else None
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         if names is not None:
             item.dtest.globs.update(names)  # doctest clears them, which alone would fail a second run
-        send("result", test=item.nodeid, **{**self.outcome, "status": self.outcome["status"] or "skipped"})
 
     @staticmethod
     def _seed(config: Any, seed: int) -> None:
         if hasattr(config.option, "randomly_seed"):
             config.option.randomly_seed = seed
         observers.seed_generators(seed)
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: Any, call: Any) -> Generator[None, Any, None]:
-        report = (yield).get_result()
-        self.outcome["seconds"] += abs(report.duration)
-        # An exception is a failure even where a hook has rewritten the report to say otherwise.
-        concealed = report.passed and call.excinfo is not None
-        if (report.failed or concealed) and self.outcome["status"] != "failed":
-            self.outcome.update(failures.describe(item, call.excinfo, report), status="failed")
-        elif report.when == "call" and report.passed and not self.outcome["status"]:
-            self.outcome["status"] = "passed"
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
@@ -224,10 +250,11 @@ def _case(item: Any) -> dict[str, Any]:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Generator[None, Any, None]:
-    if early_config.pluginmanager.hasplugin("pytest_cov"):  # it is slow, and needs the tracer that we need
+    plain = PLAN["watch"]["plain"]
+    if early_config.pluginmanager.hasplugin("pytest_cov") and not plain:  # it is slow, and needs our tracer
         early_config.known_args_namespace.no_cov = True
         args.append("--no-cov")
-    early_config.pluginmanager.register(Probe(), "flakefix-probe")
+    early_config.pluginmanager.register(Observer() if plain else Probe(), "flakefix-probe")
     yield
 
 

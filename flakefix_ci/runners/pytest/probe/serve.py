@@ -12,15 +12,22 @@ import sys
 import threading
 from typing import Any, Callable
 
+from . import channel
 from .footprint import Footprint, open_sockets
+from .observers import has_driver
 
 
 def obstacle(footprint: Footprint) -> str:
     """Why a fork of this process would not behave like a fresh one, if it would not."""
-    if threading.active_count() > 1:
-        return "importing the tests starts a thread"
+    return "importing the tests starts a thread" if threading.active_count() > 1 else _claim(footprint)
+
+
+def _claim(footprint: Footprint) -> str:
+    """What this process holds that another might want."""
     if open_sockets():
         return "importing the tests opens a socket"
+    if _holds_a_lock():
+        return "importing the tests locks a file"
     if footprint.strays:
         return "importing the tests creates files"
     for path in glob.glob("/proc/self/task/*/children"):
@@ -28,6 +35,14 @@ def obstacle(footprint: Footprint) -> str:
             if children.read().strip():
                 return "importing the tests starts a process"
     return ""
+
+
+def _holds_a_lock() -> bool:
+    for path in glob.glob("/proc/self/fdinfo/*"):
+        with contextlib.suppress(OSError), open(path) as facts:
+            if "\nlock:" in facts.read():
+                return True
+    return False
 
 
 def _lineage() -> list[int]:
@@ -40,20 +55,38 @@ def _lineage() -> list[int]:
     return found
 
 
-def serve(requests: str, send: Callable[..., None], run: Callable[[dict[str, Any]], None]) -> None:
+def wait_for_one(requests: str, footprint: Footprint) -> list[dict[str, Any]]:
+    """The trial for a process that was started ahead of need, unless it is dismissed."""
+    reason = _claim(footprint)
+    with open(requests, encoding="utf-8") as lines:
+        channel.send("unforkable" if reason else "ready", reason=reason, threads=threading.active_count() > 1)
+        trials: list[dict[str, Any]] = json.loads(lines.readline() or "[]")
+    return trials
+
+
+def serve(requests: str, run: Callable[[dict[str, Any]], None]) -> None:
+    """Each line of `requests` lists trials to run at the same time."""
     generator = random.getstate()
     gc.freeze()  # or each child's collector would touch, and so copy, every page
     with open(requests, encoding="utf-8") as lines:
-        send("ready", family=_lineage())
-        for line in lines:
+        channel.send("ready", family=_lineage(), services=has_driver())
+        for trials in map(json.loads, lines):
+            channel.open_lanes(len(trials))
             sys.stdout.flush()
-            pid = os.fork()
-            if not pid:
-                status = 1
-                try:
-                    random.setstate(generator)  # Python reseeds in a child, which would undo a seed set at import
-                    run(json.loads(line))
-                    status = 0
-                finally:
-                    os._exit(status)  # the session's own teardown is the parent's
-            send("exit", status=os.waitpid(pid, 0)[1])
+            lanes = {}
+            for lane, trial in enumerate(trials):
+                pid = os.fork()
+                if not pid:
+                    status = 1
+                    try:
+                        channel.keep_to(lane)
+                        random.setstate(generator)  # Python reseeds in a child, which would undo a seed set at import
+                        run(trial)
+                        status = 0
+                    finally:
+                        os._exit(status)  # the session's own teardown is the parent's
+                lanes[pid] = lane
+            while lanes:
+                pid, status = os.wait()
+                if pid in lanes:
+                    channel.send("exit", lanes.pop(pid), status=status)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from .footprint import Footprint
+from .footprint import Footprint, concrete
 from .heap import Attributes, Heap, Place
 from .observers import project_path
 from .surroundings import Environment, Files, Imports, Loggers, Settings, loggers
@@ -17,6 +18,7 @@ from .tables import Change, Table
 
 _OWN_DEPTH, _LIBRARY_DEPTH = 7, 2
 _MOST_LEAKS = 2000
+_MOST_TABLES_PER_TEST = 10_000
 # The test runner's own state, and caches that no test can tell from empty ones.
 _UNWATCHED = frozenset(
     [
@@ -50,8 +52,10 @@ _UNWATCHED_KEYS = (
 
 
 class State:
-    def __init__(self, items: list[Any], footprint: Footprint, restore: list[str], watched: list[str]) -> None:
-        self.last, self.restore, self.watched = items[-1], restore, watched
+    def __init__(
+        self, items: list[Any], footprint: Footprint, restore: list[str], watched: list[str], libraries: bool
+    ) -> None:
+        self.last, self.restore, self.watched, self.libraries = items[-1], restore, watched, libraries
         self.heap = Heap()
         self._known: set[str] = set()
         self._importing = False
@@ -94,7 +98,7 @@ class State:
         self.heap.walk(tests, _OWN_DEPTH)
         # Libraries are most of the work, and matter to a chosen piece only if it lies in one.
         chosen = {key.split(":")[2].partition(".")[0] for key in self.restore + self.watched if ":module:" in key}
-        if not self.restore + self.watched or any(place.name.partition(".")[0] in chosen for _, place, _ in libraries):
+        if self.libraries or any(place.name.partition(".")[0] in chosen for _, place, _ in libraries):
             self.heap.walk(libraries, _LIBRARY_DEPTH)
 
     def _follow_imports(self) -> None:
@@ -150,6 +154,17 @@ class State:
         changes = self._changes(self.restore)
         _undo(changes, self.restore)
         return [] if self.restore else [change.leak() for change in changes[:_MOST_LEAKS]]
+
+    def accept_changes(self) -> bool:
+        """Whether anything has changed since the last call. It looks less deep, as it runs after every test."""
+        footprint = self.files.footprint
+        changed = any(os.path.lexists(concrete(path)) for path in footprint.fixed_paths())
+        footprint.created.clear()
+        for table in (*self.heap.tables[:_MOST_TABLES_PER_TEST], *self.fixed):
+            with contextlib.suppress(Exception):  # a thread may be changing it
+                if table is not self.files and any(table.changes()):
+                    table.saved, changed = table.read(), True
+        return changed
 
     def undo_watched(self) -> bool:
         """Whether a watched piece has changed. It is put back, so that the next test to change it shows too."""

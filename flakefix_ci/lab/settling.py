@@ -1,0 +1,173 @@
+"""Turns a flip that an experiment came upon into a reproduction, or shows that it was an accident."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from flakefix_ci.domain.findings import Reproduction, Tally
+from flakefix_ci.domain.trials import Condition, Uses, Watch
+from flakefix_ci.lab.isolate import classify, strip
+from flakefix_ci.lab.minimise import halve
+from flakefix_ci.lab.notebook import Contrast, Notebook, Verdict, with_hash_seed
+from flakefix_ci.lab.wording import summarise
+
+CONFIRMATIONS = 3
+_STEADINESS_SECONDS = 0.5
+
+
+class StateOutlivesTrials(Exception):
+    """The control stopped passing, and the test talks to a service that nothing resets."""
+
+
+class Settler:
+    def __init__(self, book: Notebook) -> None:
+        self.book, self.bench = book, book.bench
+        self.base = Condition(order=(book.test,))
+        self.usual: Verdict = "passes"
+        """What the test does under `base`."""
+        self.uses = Uses()
+        self.lead: Reproduction | None = None
+        """The best evidence so far, which is the result if time runs out."""
+        self.unsteady: Contrast | None = None
+        """A flip that did not repeat."""
+        self.amplifying = False
+        """The test is known to fail by chance, and the search is for a condition that makes it fail always."""
+
+    @property
+    def flaky_by_itself(self) -> bool:
+        return self.unsteady is not None and self.unsteady.failing == self.base
+
+    def settle(self, contrast: Contrast, fresh: bool) -> Reproduction | None:
+        """Check that the contrast is no accident, strip it, and confirm it in fresh processes."""
+        book, swept, earlier = self.book, self.book.current.tally, self.lead
+        self.lead = self.reproduction(contrast, Tally(1, 1), swept, minimal=False)
+        whole, steady = contrast, False
+        book.begin("halving the order")
+        contrast = self._halve(contrast, swept, fresh)
+        book.begin("repeating the flip")
+        if self._steady(contrast, 1, 1, fresh):
+            book.begin("stripping the condition")
+            contrast = self.strip(contrast, swept, fresh, tries=1)
+            book.begin("repeating the stripped flip")
+            steady = self._steady(contrast, *self._runs_lacking(contrast, fresh), fresh)
+        if not steady:
+            self.lead = earlier or replace(self.lead, kind="intermittent", culprits=())
+            return None
+        book.begin("confirming in fresh processes")
+        contrast, tally, confirmed = self._confirm(contrast)
+        if confirmed:
+            self.lead = self.reproduction(contrast, tally, swept)
+            return self.lead
+        self.lead = earlier
+        if book.company and not fresh:  # the files that were loaded beside it may be part of the cause
+            book.company = ()
+            return self.settle(whole, fresh)
+        if not tally.failures and book.forks and not fresh:
+            book.remark("Forked trials disagreed with fresh ones, so the rest of the search used fresh processes.")
+            book.forks = self.bench.may_fork = False
+        elif tally.failures < tally.runs:
+            self._note_unsteady(replace(contrast, failing=replace(contrast.failing, hash_seed=None)))
+        return None
+
+    def _halve(self, contrast: Contrast, swept: Tally, fresh: bool) -> Contrast:
+        """The contrast with one culprit, where one is enough, as it nearly always is."""
+        condition = contrast.condition
+        *before, test = condition.order
+        if len(before) < 2:
+            return contrast
+
+        def holds(tests: list[str]) -> bool:
+            return self._holds(contrast, replace(condition, order=(*tests, test)), swept, fresh, tries=1)
+
+        culprit = halve(before, holds, lambda each: self.bench.durations.get(each, 0))
+        return contrast.having(replace(condition, order=(culprit, test))) if holds([culprit]) else contrast
+
+    def strip(self, contrast: Contrast, swept: Tally, fresh: bool, tries: int) -> Contrast:
+        stripped = strip(contrast.condition, self.base, lambda each: self._holds(contrast, each, swept, fresh, tries))
+        return contrast.having(stripped)
+
+    def _holds(self, contrast: Contrast, condition: Condition, swept: Tally, fresh: bool, tries: int) -> bool:
+        """Whether a part of the contrast's condition flips the test too."""
+        sought: Verdict = "fails" if contrast.varied == "failing" else "passes"
+        look = self.book.recall if tries == 1 else self.book.look
+        found = any(look(condition, fresh=fresh) == sought for _ in range(tries))
+        if found and self.lead and len(condition.order) < len(getattr(self.lead, contrast.varied).order):
+            self.lead = self.reproduction(contrast.having(condition), Tally(1, 1), swept, minimal=False)
+        return found
+
+    def _runs_lacking(self, contrast: Contrast, fresh: bool) -> tuple[int, int]:
+        """How often each side has yet to run. Earlier trials count, and a slow test gets fewer."""
+        book = self.book
+        wanted = max(3, min(5, int(_STEADINESS_SECONDS / max(book.seconds, 0.01))))
+        failures = book.record(contrast.failing, fresh=fresh).count("fails")
+        passes = book.record(contrast.passing, fresh=fresh).count("passes") if contrast.passing else wanted
+        return wanted - failures, wanted - passes
+
+    def _steady(self, contrast: Contrast, failures: int, passes: int, fresh: bool) -> bool:
+        book = self.book
+        if contrast.failing == contrast.passing or not book.always("fails", contrast.failing, failures, fresh=fresh):
+            self._note_unsteady(contrast)
+            self._control_holds(contrast, 4 if book.seconds > 0.5 else 12, fresh=fresh)
+            return False
+        return self._control_holds(contrast, passes, fresh=fresh)
+
+    def _confirm(self, contrast: Contrast) -> tuple[Contrast, Tally, bool]:
+        book = self.book
+        if contrast.passing and (contrast.failing.hash_seed is None) != (contrast.passing.hash_seed is None):
+            contrast = Contrast(
+                with_hash_seed(contrast.failing, 0), with_hash_seed(contrast.passing, 0), contrast.varied
+            )
+        # An order's replay command is run as well, and the test alone has been seen in a fresh process already.
+        ordered = len(contrast.failing.order) > 1 and contrast.passing == self.base
+        if ordered and self._fails_plainly(contrast.failing):
+            return contrast, Tally(1, 1), True
+        tally = book.measure(contrast.failing, runs=1 if ordered else CONFIRMATIONS, enough=CONFIRMATIONS, seconds=0)
+        hashed = "hash_seed" in self.bench.runner.factors
+        if hashed and tally.failures < tally.runs and contrast.failing.hash_seed is None:
+            pinned = replace(contrast, failing=replace(contrast.failing, hash_seed=0))
+            again = book.measure(pinned.failing, runs=2 * CONFIRMATIONS, enough=CONFIRMATIONS, seconds=10)
+            if again.failures:
+                contrast, tally = pinned, again
+        confirmed = tally.failures == tally.runs and (ordered or self._control_holds(contrast, 1, fresh=True))
+        return contrast, tally, confirmed
+
+    def _fails_plainly(self, condition: Condition) -> bool:
+        """One process can serve as the confirmation and as the check of the replay command."""
+        book, runner = self.book, self.bench.runner
+        if (
+            "plain" not in runner.factors
+            or book.patch.edits
+            or not runner.plain_command(condition, self.bench.inventory)
+        ):
+            return False
+        trial = book.run(condition, fresh=True, watch=Watch(plain=True))
+        return book.verdict(trial) == "fails" and book.judge(trial) == "fails"
+
+    def _control_holds(self, contrast: Contrast, times: int, *, fresh: bool) -> bool:
+        """Whether the test never fails under the passing condition. If it does, chance is at work."""
+        if contrast.passing is None or self.amplifying:
+            return True
+        if all(self.book.look(contrast.passing, fresh=fresh) != "fails" for _ in range(times)):
+            return True
+        if self.uses.services and not self.bench.suite.reset and self.book.always("fails", contrast.passing, 4):
+            raise StateOutlivesTrials
+        self.unsteady = Contrast(self.base, self.base)
+        return False
+
+    def _note_unsteady(self, contrast: Contrast) -> None:
+        if contrast.varied == "passing" or contrast.failing == self.base:
+            self.unsteady = Contrast(self.base, self.base)
+        self.unsteady = self.unsteady or contrast
+
+    def reproduction(self, contrast: Contrast, tally: Tally, swept: Tally, *, minimal: bool = True) -> Reproduction:
+        failure = self.book.failure
+        assert failure is not None
+        failing, passing = contrast.failing, contrast.passing
+        kind, culprits = classify(contrast.condition, self.base, contrast.varied == "failing")
+        if kind == "clock" and not failing.clock:  # so that the replay fails on any later day too
+            failing = replace(failing, clock=datetime.now(UTC).replace(microsecond=0).isoformat())
+        if self.usual == "other":
+            passing = None
+        summary = summarise(kind, failing, passing, tally)
+        return Reproduction(
+            self.book.test, kind, failing, passing, failure, tally, culprits, summary, "", minimal, self.uses, swept
+        )

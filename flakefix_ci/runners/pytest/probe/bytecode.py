@@ -1,0 +1,31 @@
+"""Lends the scratch copy the bytecode that pytest has cached in the checkout.
+
+Rewriting the assertions of a large suite takes longer than all the rest of collecting it.
+"""
+
+from __future__ import annotations
+
+import _imp
+import contextlib
+import marshal
+import sys
+from pathlib import Path
+
+import pytest
+
+from .boot import PLAN
+
+_HEADER = 16
+"""The bytes by which pytest tells whether a cache is of this source. That check stays with it."""
+
+
+def lend(source: Path) -> None:
+    name = f"__pycache__/{source.stem}.{sys.implementation.cache_tag}-pytest-{pytest.__version__}.pyc"
+    with contextlib.suppress(OSError, ValueError, EOFError, TypeError):  # there is none, or none that we can read
+        original, cache = Path(PLAN["origin"], source.relative_to(PLAN["root"])), source.parent / name
+        if not cache.exists() and original.read_bytes() == source.read_bytes():
+            content = (original.parent / name).read_bytes()
+            code = marshal.loads(content[_HEADER:])
+            _imp._fix_co_filename(code, str(source))  # type: ignore[attr-defined]
+            cache.parent.mkdir(exist_ok=True)
+            cache.write_bytes(content[:_HEADER] + marshal.dumps(code))

@@ -1,0 +1,29 @@
+"""Sends records to the lab. Each fork that runs beside another has a lane of its own."""
+
+from __future__ import annotations
+
+import json
+from typing import IO, Any
+
+from .boot import PLAN
+
+# Bound now, since a test may leave it patched.
+_encode = json.JSONEncoder(default=str).encode
+_lanes: list[IO[bytes]] = []
+
+
+def open_lanes(count: int) -> None:
+    _lanes.extend(open(f"{PLAN['records']}{lane}", "wb") for lane in range(len(_lanes), count))  # noqa: SIM115
+
+
+def keep_to(lane: int) -> None:
+    """Make it this process's first lane."""
+    _lanes.insert(0, _lanes.pop(lane))
+
+
+def send(record: str, lane: int = 0, **fields: Any) -> None:
+    _lanes[lane].write(_encode({"record": record, **fields}).encode() + b"\n")
+    _lanes[lane].flush()
+
+
+open_lanes(1)
