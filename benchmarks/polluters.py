@@ -21,6 +21,17 @@ from benchmarks.real_flakes.table import markdown
 PEER = "detect-test-pollution"
 TESTS_IN_A_FILE = 50
 TIMEOUT = 1800
+NAMED, HALFWAY, TRIED_LAST, MASKED = "shared name", "tried halfway", "tried last", "hidden by a cleaner"
+SHOP = """import time
+
+time.sleep({import_seconds})
+OPTIONS = {{}}
+reset = OPTIONS.clear
+
+
+def debug():
+    OPTIONS["debug"] = True
+"""
 # Its last line is the peak memory of the largest process, in kilobytes.
 WITH_PEAK = (
     "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]);"
@@ -33,38 +44,45 @@ class Subject:
     name: str
     project: Project
     victim: str
-    real: bool = False
+    polluter: str | None = None
+    """Known if the suite is generated."""
 
 
-def generated(folder: Path, name: str, size: int, import_seconds: float = 0) -> Subject:
-    """Tests of about a millisecond each. The victim and its polluter are in different files, at seeded places."""
-    repository = folder / name.replace(" ", "-").replace(",", "") / "repository"
+def generated(folder: Path, size: int, variant: str, import_seconds: float = 0) -> Subject:
+    """Tests of a millisecond or two. The victim is in the middle file, and `variant` places its polluter."""
+    name = f"{size:,} tests, {f'{import_seconds} s import, ' if import_seconds else ''}{variant}"
+    repository = folder / re.sub(r"\W+", "-", name) / "repository"
     (repository / "tests").mkdir(parents=True)
-    (repository / "shop.py").write_text(f"import time\n\ntime.sleep({import_seconds})\nOPTIONS = {{}}\n")
+    (repository / "shop.py").write_text(SHOP.format(import_seconds=import_seconds))
     dice, files = random.Random(size), size // TESTS_IN_A_FILE
-    victim, polluter = ((file, dice.randrange(TESTS_IN_A_FILE)) for file in dice.sample(range(files), 2))
-    special = {victim: "assert not shop.OPTIONS", polluter: "shop.OPTIONS['debug'] = True"}
+    victim = (files // 2, dice.randrange(TESTS_IN_A_FILE))
+    polluter = (files // 2 + 1 if variant == TRIED_LAST else 0, dice.randrange(TESTS_IN_A_FILE - 1))
+    special = {victim: "assert not shop.OPTIONS", polluter: "shop.debug()"}
+    if variant == NAMED:
+        special[polluter] = "shop.OPTIONS['debug'] = True"
+    if variant == MASKED:
+        special[polluter[0], polluter[1] + 1] = "shop.reset()"
     for file in range(files):
         bodies = (special.get((file, n), "assert sum(range(50_000)) > 0") for n in range(TESTS_IN_A_FILE))
         tests = "".join(f"\n\ndef test_{n}():\n    {body}\n" for n, body in enumerate(bodies))
-        (repository / f"tests/test_{file}.py").write_text(f"import shop\n{tests}")
+        (repository / f"tests/test_{file:03}.py").write_text(f"import shop\n{tests}")
     git(repository, "init", "--initial-branch=main")
     git(repository, "add", "--all")
     git(repository, "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.invalid", "commit", "-m", name)
     project = Project(Package(name, "", "", "", ["tests"]), repository.parent, downloads.interpreter([PEER]), "")
-    return Subject(name, project, f"tests/test_{victim[0]}.py::test_{victim[1]}")
+    return Subject(name, project, *(f"tests/test_{file:03}.py::test_{n}" for file, n in (victim, polluter)))
 
 
 def subjects(folder: Path, parts: list[str]) -> Iterator[Subject]:
     if "generated" in parts:
-        yield generated(folder, "2,000 tests", 2000)
-        yield generated(folder, "500 tests, 3 s import", 500, import_seconds=3)
+        yield from (generated(folder, 2000, variant) for variant in (NAMED, HALFWAY, TRIED_LAST, MASKED))
+        yield generated(folder, 500, TRIED_LAST, import_seconds=3)
     if "real" in parts:
         for case in select(["development"]):
             if case.kind == "victim":
-                yield Subject(case.id, lay_out(case.package, folder / case.id, also=[PEER]), case.test, real=True)
+                yield Subject(case.id, lay_out(case.package, folder / case.id, also=[PEER]), case.test)
     if "large" in parts:
-        yield generated(folder, "20,000 tests", 20_000)
+        yield generated(folder, 20_000, TRIED_LAST)
 
 
 def timed(project: Project, command: list[str], variables: dict[str, str] | None = None) -> tuple[Finished, int]:
@@ -81,11 +99,15 @@ def compare(subject: Subject) -> tuple[list[object], float | None]:
     ours, peak = timed(project, [flakefix, "reproduce", subject.victim, "--json", "--", *project.command])
     found = json.loads(ours.stdout)["reproduction"] if ours.status == 0 else None
     solved = bool(found and found["kind"] == "victim" and found["minimal"])
+    if found and subject.polluter:
+        solved &= found["culprits"] == [subject.polluter]
 
     arguments = [str(project.python.with_name(PEER)), "--failing-test", subject.victim]
     variables = {**package.variables, "PYTEST_ADDOPTS": shlex.join(package.options)}
     peer, _ = timed(project, [*arguments, "--tests", package.suite[0]], variables)
     peer_solved = re.search("the polluting test is", peer.stdout) is not None
+    if not peer_solved:
+        print(f"{PEER} on {subject.name}: {(peer.stdout + peer.stderr).strip()[-200:]!r}", file=sys.stderr)
 
     ratio = peer.seconds / ours.seconds if solved and peer_solved else None
     return [
@@ -93,6 +115,7 @@ def compare(subject: Subject) -> tuple[list[object], float | None]:
         f"{ours.seconds:.1f}" if solved else "not solved",
         f"{peer.seconds:.1f}" if peer_solved else "not solved",
         f"{ratio:.1f}" if ratio else "",
+        f"{plain.seconds:.1f}",
         f"{ours.seconds / plain.seconds:.1f}",
         f"{peak} / {plain_peak}",
     ], ratio
@@ -111,12 +134,13 @@ def main() -> None:
             row, ratio = compare(subject)
             print(*row, sep=" | ", file=sys.stderr)
             rows.append(row)
-            real_ratios += [ratio] if ratio and subject.real else []
+            real_ratios += [ratio] if ratio and not subject.polluter else []
     header = [
         "Suite",
         "flakefix, s",
         f"{PEER}, s",
         "Times as fast",
+        "Plain run, s",
         "In runs of the suite",
         "Peak MB, flakefix / pytest",
     ]

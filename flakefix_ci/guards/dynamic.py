@@ -125,7 +125,9 @@ def _duties(
     usual = owed(good, good.before()) if good else []
     if good:
         yield good, "under the passing condition", usual
-    if bad:
+    if bad and good and not good.before().lines:  # this runner records none
+        yield bad, "under the formerly failing condition", []
+    elif bad:
         failed = bad.before(passing=False)
         case = bad.bench.inventory.by_id.get(bad.test)
         # The old test stopped at its failure, so what it would have gone on to run is known from its passing run.

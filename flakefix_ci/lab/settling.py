@@ -120,15 +120,24 @@ class Settler:
         ordered = len(contrast.failing.order) > 1 and contrast.passing == self.base
         if ordered and self._fails_plainly(contrast.failing):
             return contrast, Tally(1, 1), True
-        tally = book.measure(contrast.failing, runs=1 if ordered else CONFIRMATIONS, enough=CONFIRMATIONS, seconds=0)
+        # Where the search could not fork, its repeats count. The first failure does not, as it was picked for failing.
+        repeats = max(0, book.record(contrast.failing, fresh=True).count("fails") - 1)
+        runs = 1 if ordered else max(1, CONFIRMATIONS - repeats)
+        tally = book.measure(contrast.failing, runs=runs, enough=CONFIRMATIONS, seconds=0)
+        if tally.failures == tally.runs:
+            tally = Tally(runs + repeats, runs + repeats)
         hashed = "hash_seed" in self.bench.runner.factors
         if hashed and tally.failures < tally.runs and contrast.failing.hash_seed is None:
             pinned = replace(contrast, failing=replace(contrast.failing, hash_seed=0))
             again = book.measure(pinned.failing, runs=2 * CONFIRMATIONS, enough=CONFIRMATIONS, seconds=10)
             if again.failures:
                 contrast, tally = pinned, again
-        confirmed = tally.failures == tally.runs and (ordered or self._control_holds(contrast, 1, fresh=True))
-        return contrast, tally, confirmed
+        controlled = ordered or (contrast.passing and book.record(contrast.passing, fresh=True).count("passes") > 1)
+        return (
+            contrast,
+            tally,
+            tally.failures == tally.runs and self._control_holds(contrast, 0 if controlled else 1, fresh=True),
+        )
 
     def _fails_plainly(self, condition: Condition) -> bool:
         """One process can serve as the confirmation and as the check of the replay command."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -16,6 +17,8 @@ with open(os.environ["_FLAKEFIX_PLAN"], encoding="utf-8") as _file:
 
 
 def boot() -> None:
+    if f"-p {__package__}.plugin" in os.environ.get("PYTEST_ADDOPTS", ""):
+        gc.disable()  # until pytest has loaded; see the plugin
     redirect.install(PLAN["origin"], PLAN["root"], os.path.join(PLAN["root"], PLAN["folder"]))
     condition = PLAN["condition"]
     if condition["clock"] or PLAN["watch"]["uses"]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import importlib.util
 import os
 import signal
@@ -250,6 +251,9 @@ def _case(item: Any) -> dict[str, Any]:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Generator[None, Any, None]:
+    # Searching pytest's own objects for garbage, at its start and its exit, is a quarter of a short trial.
+    gc.freeze()
+    gc.enable()
     plain = PLAN["watch"]["plain"]
     if early_config.pluginmanager.hasplugin("pytest_cov") and not plain:  # it is slow, and needs our tracer
         early_config.known_args_namespace.no_cov = True
