@@ -7,7 +7,7 @@ demo: .venv/installed-demo
 	@$(BIN)/python examples/demo.py
 
 test: .venv/installed-test .venv/node/installed
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --dist worksteal
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check

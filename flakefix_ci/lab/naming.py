@@ -28,7 +28,8 @@ def diagnose(bench: Bench, reproduction: Reproduction, patch: Patch = UNPATCHED,
         return diagnosis
     with contextlib.suppress(OutOfTime):
         # The process that has every file loaded is warm already. But there, a leaked import may be loaded anyway.
-        warm = [replace(condition, imports=bench.every_file)] if isinstance(bench.runner, Forking) else []
+        forks = bench.may_fork and isinstance(bench.runner, Forking)
+        warm = [replace(condition, imports=bench.every_file)] if forks else []
         for each in dict.fromkeys((*warm, condition)):
             if leaks := _decisive_leaks(bench, reproduction, each, patch):
                 break
@@ -61,28 +62,32 @@ def _decisive_leaks(bench: Bench, reproduction: Reproduction, condition: Conditi
 
     if isinstance(bench.runner, Forking) and flips(own := [leak for leak in diff(False) if _awkwardness(leak)[0] < 2]):
         return narrow(own, flips)
-    return narrow(diff(True), flips)
+    leaks = diff(True)
+    # Rows in a database have no name, and to learn that piece by piece would take dozens of trials.
+    return narrow(leaks, flips, thorough=not reproduction.uses.services)
 
 
-def narrow(leaks: list[Leak], flips: Callable[[Sequence[Leak]], bool]) -> tuple[Leak, ...]:
+def narrow(leaks: list[Leak], flips: Callable[[Sequence[Leak]], bool], *, thorough: bool = True) -> tuple[Leak, ...]:
     """The fewest leaks whose undoing flips the test, preferring those that a patch can best express."""
     ranked = sorted(leaks, key=_awkwardness)
-    for group in _groups(ranked):
+    for group in _groups(ranked, thorough):
         if flips(group):
             return tuple(reversed(minimise(group[::-1], flips)))
     return ()
 
 
-def _groups(ranked: list[Leak]) -> Iterator[list[Leak]]:
+def _groups(ranked: list[Leak], thorough: bool) -> Iterator[list[Leak]]:
     """Undoing too much can break the test in a new way, so smaller groups get their turn as well."""
     candidates = [
         [leak for leak in ranked if _awkwardness(leak)[0] < 2],
         [leak for leak in ranked if _awkwardness(leak)[0] < 3],
         [leak for leak in ranked if _awkwardness(leak)[0] != 2],  # a trial that undoes a library's state is slow
         ranked,
-        *([leak for leak in ranked if leak.kind == kind] for kind in dict.fromkeys(leak.kind for leak in ranked)),
-        *([leak] for leak in ranked[:_MOST_SINGLES]),
     ]
+    if thorough:
+        kinds = dict.fromkeys(leak.kind for leak in ranked)
+        candidates += ([leak for leak in ranked if leak.kind == kind] for kind in kinds)
+        candidates += ([leak] for leak in ranked[:_MOST_SINGLES])
     return map(list, dict.fromkeys(tuple(group) for group in candidates if group))
 
 

@@ -49,6 +49,7 @@ def minimal_environment(repo: Path) -> dict[str, str]:
         "HOME": str(repo.parent / "no-home"),
         "LANG": "C.UTF-8",
         "GIT_CONFIG_NOSYSTEM": "1",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # our own environment's plugins would only slow each start
     }
 
 
