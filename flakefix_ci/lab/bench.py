@@ -70,12 +70,12 @@ class Bench:
 
     @contextlib.contextmanager
     def within(self, seconds: float) -> Iterator[None]:
-        """Trials in the block raise OutOfTime after that long."""
-        outer, self.deadline = self.deadline, time.monotonic() + seconds
+        """Trials in the block raise OutOfTime after that long. If the budget grows meanwhile, every deadline moves."""
+        outer, allowed, self.deadline = self.deadline, self.budget, time.monotonic() + seconds
         try:
             yield
         finally:
-            self.deadline = outer
+            self.deadline = outer + self.budget - allowed
 
     @property
     def inventory(self) -> Inventory:
@@ -119,11 +119,10 @@ class Bench:
         inventory, watched = self.inventory, watch or Watch()
         if self._suite_seconds is None and len(condition.order or inventory.ids) >= len(inventory.ids):
             # The default budget grows with the suite's length, so it cannot cut short the run that measures it.
-            allowed, self._suite_seconds = self.budget, 0.0
+            self._suite_seconds = 0.0
             with contextlib.nullcontext() if self.settings.budget else self.within(math.inf):
                 trial = self.run(condition, patch, watch=watch, fresh=fresh, timeout=timeout, fault=fault)
-            self._suite_seconds = trial.seconds
-            self.deadline += self.budget - allowed
+                self._suite_seconds = trial.seconds
             return trial
         if "hash_seed" not in self.runner.factors:  # repeats vary it, whatever the runner
             condition = replace(condition, hash_seed=None)

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 from flakefix_ci.domain.trials import Condition, Trial
+from flakefix_ci.lab.bench import is_fatal
 from flakefix_ci.lab.kinship import likeliest_last
 from flakefix_ci.lab.notebook import Notebook, Verdict
 
@@ -42,11 +43,11 @@ class Scout:
                 return replace(condition, order=flipped[0].order)
             del waiting[-size * len(batch) :]
             for trial in trials:
-                ran = trial.condition.order[: len(trial.executions)]
+                stretch = trial.condition.order[:-1]
                 if trial.of(book.test):
-                    self._cleared.update(ran)
-                elif ran:  # a hang or a crash cut the stretch short
-                    waiting += (each for each in trial.condition.order[:-1] if each != ran[-1])
+                    self._cleared.update(stretch)
+                elif fatal := {each.test for each in trial.executions if is_fatal(each)}.intersection(stretch):
+                    waiting += (each for each in stretch if each not in fatal)
             if all(trial.seconds < (1 + _WORK_PER_START) * book.least_seconds for trial in trials):
                 size *= 2
         return None

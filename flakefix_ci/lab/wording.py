@@ -13,7 +13,8 @@ def describe(condition: Condition) -> str:
     elif before:
         parts.append("after " + (" and ".join(before) if len(before) <= 3 else f"{len(before)} other tests"))
     if 0 < len(condition.imports) <= 3 and not before:
-        parts.append("once the file of " + " and of ".join(condition.imports) + " is loaded")
+        files = " and ".join(each.partition("::")[0] for each in condition.imports)
+        parts.append(f"once {files} {'is' if len(condition.imports) == 1 else 'are'} loaded")
     elif condition.imports and not before:
         parts.append("once the other test files are loaded")
     for value, words in (

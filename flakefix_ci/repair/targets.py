@@ -35,7 +35,7 @@ def resolve(name: str, inventory: Inventory) -> str:
     """The one test that `name` is the id of, or a part of."""
     if not inventory.ids:
         raise InfrastructureError(f"The test command collects no tests. Check its paths.{_load_errors(inventory)}")
-    name = name.strip().removeprefix("./")
+    name = name.strip().removeprefix("./").removeprefix("::")
     if name in inventory.by_id:
         return name
     # A Go subtest, after the slash, runs only as part of its parent.

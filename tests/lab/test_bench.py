@@ -10,11 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.trials import Condition, Watch
+from flakefix_ci.lab.bench import Bench
 from flakefix_ci.repair.reproduction import reproduce
+from flakefix_ci.workspace import Repository, Sandbox
 from tests.support.lab import PYTEST, open_lab
-from tests.support.projects import write_files
+from tests.support.projects import make_project, minimal_environment, write_files
 from tests.support.tools import environment_with
 
 VICTIM = """
@@ -183,3 +186,46 @@ def test_a_command_that_is_not_pytest_is_explained(tmp_path):
         pytest.raises(InfrastructureError, match=r"(?s)must run pytest.*hello"),
     ):
         lab.bench.inventory  # noqa: B018
+
+
+def test_the_default_budget_grows_with_the_suite_in_every_enclosing_block(tmp_path, monkeypatch):
+    monkeypatch.setattr("flakefix_ci.lab.bench.DEFAULT_BUDGET", 0.0)
+    monkeypatch.setattr("flakefix_ci.lab.bench.SUITE_RUNS_IN_BUDGET", 1000)
+    source = "import time\ndef test_slow():\n    time.sleep(0.2)\ndef test_slower():\n    time.sleep(0.3)\n"
+    with open_lab(tmp_path, {"test_it.py": source}) as lab, lab.bench.within(100):
+        with lab.bench.within(50):
+            run(lab, "::test_slow")
+        assert lab.bench.time_left > 200
+        with lab.bench.within(0):
+            lab.bench.run_suite()
+        assert lab.bench.time_left > 500
+
+
+@pytest.mark.parametrize(("flags", "plain"), [((), True), (("-x",), False)])
+def test_a_replay_command_counts_only_if_the_victim_itself_fails_in_it(tmp_path, flags, plain):
+    with open_lab(tmp_path, {"test_it.py": VICTIM + "        assert False\n"}, command=(*PYTEST, *flags)) as lab:
+        found = reproduce(lab.job("test_victim"), writers=False).diagnosis.reproduction
+    assert (" replay " not in found.replay) == plain
+
+
+def test_bytecode_cached_in_the_checkout_is_borrowed_but_never_a_stale_one(tmp_path):
+    source = "import sys\ndef test_it():\n    assert sys._getframe().f_code.co_filename == __file__ and {}\n"
+    repo = make_project(
+        tmp_path / "project", {"test_it.py": source.format("'genuine' == 0"), ".gitignore": ".*\n__*\n"}
+    )
+    subprocess.run(PYTEST, cwd=repo, env=minimal_environment(repo), capture_output=True)
+    (cache,) = repo.glob("__pycache__/*.pyc")
+    cache.write_bytes(cache.read_bytes().replace(b"genuine", b"cached!"))
+
+    def message():
+        with (
+            Sandbox(Repository.open(repo), None) as sandbox,
+            Bench(sandbox, Suite(command=PYTEST), Settings()) as bench,
+        ):
+            failure = bench.run(Condition()).executions[0]
+        assert failure.signature.file == "test_it.py"
+        return failure.message
+
+    assert "cached!" in message()
+    (repo / "test_it.py").write_text(source.format("'edited since' == 0"))
+    assert "edited since" in message()

@@ -129,7 +129,7 @@ def test_a_suite_with_a_database_client_never_runs_side_by_side(tmp_path, at_imp
     "at_import",
     [
         "",
-        "import fcntl, time; held = open({lock!r}); fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB); time.sleep(0.3)",
+        "import fcntl, time; held = open({lock!r}); fcntl.flock(held, fcntl.LOCK_EX)",
         "os.mkdir('made')",
     ],
 )

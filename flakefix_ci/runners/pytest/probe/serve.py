@@ -57,9 +57,12 @@ def _lineage() -> list[int]:
 
 def wait_for_one(requests: str, footprint: Footprint) -> list[dict[str, Any]]:
     """The trial for a process that was started ahead of need, unless it is dismissed."""
-    reason = _claim(footprint)
+    threads = threading.active_count() > 1
+    if _claim(footprint) or any(map(os.path.lexists, footprint.created)):  # the other may be waiting for it
+        channel.send("unforkable", threads=threads)
+        return []
     with open(requests, encoding="utf-8") as lines:
-        channel.send("unforkable" if reason else "ready", reason=reason, threads=threading.active_count() > 1)
+        channel.send("ready", threads=threads)
         trials: list[dict[str, Any]] = json.loads(lines.readline() or "[]")
     return trials
 
