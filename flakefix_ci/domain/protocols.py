@@ -87,6 +87,10 @@ class Runner(Protocol):
 class Forking(Protocol):
     """A runner whose trials can be forks of a process that has loaded the tests."""
 
+    @property
+    def forkable(self) -> bool:
+        """False once loading the tests has been seen to do something that a fork would not carry over."""
+
     def expect(self, file: str) -> None:
         """The first trial will watch the uses of a test in that file, so the next `collect` may load it meanwhile.
 

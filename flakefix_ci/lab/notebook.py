@@ -9,7 +9,7 @@ from typing import Literal
 
 from flakefix_ci.domain.findings import Experiment, Failure, Tally
 from flakefix_ci.domain.patches import UNPATCHED, Patch
-from flakefix_ci.domain.protocols import Forking, Recorder
+from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.domain.trials import Condition, Execution, Signature, Trial, Watch
 from flakefix_ci.lab.bench import Bench, is_fatal
@@ -54,6 +54,7 @@ class Notebook:
         self.forks = True
         self.company: tuple[str, ...] = ()
         """Files that forked trials load beside their own, so that one warm process serves them all."""
+        self._least_imports: tuple[str, ...] | None = None
         self._experiments: dict[str, Experiment] = {}
         self._current = ""
         self._seen: dict[tuple[Condition, bool], list[Trial]] = defaultdict(list)
@@ -112,12 +113,18 @@ class Notebook:
         known = set(self.record(condition, fresh=fresh))
         return known.pop() if len(known) == 1 else self.look(condition, fresh=fresh)
 
-    def share_a_process(self, base: Condition, usual: Verdict) -> None:
-        """If loading every test file changes nothing for this test, let the process that has them all serve."""
-        if self.bench.may_fork and isinstance(self.bench.runner, Forking):
-            trial = self.run(replace(base, imports=self.bench.every_file))
-            if trial.forked and trial.passed(self.test) == (usual == "passes"):
-                self.company = self.bench.every_file
+    def try_every_file(self, base: Condition, usual: Verdict) -> None:
+        """If loading every test file changes nothing for this test, later trials load whichever files are quickest."""
+        bench = self.bench
+        if bench.may_fork or len(bench.every_file) > 1:
+            trial = self.run(replace(base, imports=bench.every_file))
+            if trial.passed(self.test) == (usual == "passes"):
+                self.company = bench.every_file if trial.forked else ()
+                self._least_imports = None if trial.forked else base.imports
+
+    def lean(self, condition: Condition) -> Condition:
+        """The condition without files that only make a fresh process slow to start."""
+        return condition if self._least_imports is None else replace(condition, imports=self._least_imports)
 
     def look(self, condition: Condition, *, fresh: bool = False) -> Verdict:
         return self.judge(self.run(condition, fresh=fresh))

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from flakefix_ci.domain.errors import InfrastructureError, OutOfTime
 from flakefix_ci.domain.findings import Experiment, Failure, Outcome, Reproduction, Tally
 from flakefix_ci.domain.patches import UNPATCHED, Patch
-from flakefix_ci.domain.protocols import Recorder
+from flakefix_ci.domain.protocols import Forking, Recorder
 from flakefix_ci.domain.trials import Condition, Watch
 from flakefix_ci.lab import sweeps
 from flakefix_ci.lab.bench import Bench
@@ -95,8 +95,8 @@ class Search:
         settler.usual = book.judge(first)
         if settler.usual == "other" and not first.failed(self.test):
             return None
-        if "uses" in self.bench.runner.factors:
-            book.share_a_process(settler.base, settler.usual)
+        if isinstance(self.bench.runner, Forking):
+            book.try_every_file(settler.base, settler.usual)
         if settler.uses.services or settler.uses.ports or settler.uses.paths:
             self.scout.lanes = 1
         planner = Planner(self.bench, settler.base, settler.uses)

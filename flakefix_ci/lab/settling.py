@@ -70,7 +70,7 @@ class Settler:
 
     def _halve(self, contrast: Contrast, swept: Tally, fresh: bool) -> Contrast:
         """The contrast with one culprit, where one is enough, as it nearly always is."""
-        condition = contrast.condition
+        condition = self.book.lean(contrast.condition)
         *before, test = condition.order
         if len(before) < 2:
             return contrast

@@ -26,7 +26,7 @@ class Scout:
 
     def find(self, condition: Condition, sought: Verdict) -> Condition | None:
         """The condition with a shorter order, under which the test flipped in a trial that ran by itself."""
-        book = self.book
+        book, condition = self.book, self.book.lean(condition)
         waiting = [each for each in condition.order[:-1] if each not in self._cleared]
         if len(waiting) <= LONG_ORDER:
             return None

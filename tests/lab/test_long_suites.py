@@ -155,3 +155,14 @@ def test_a_rare_name_outweighs_common_ones():
     sources = {"a": b"shop cart", "b": b"shop cart", "c": b"shop cart", "d": b"shop voucher", "e": b"shop"}
     scores = score(b"shop.cart(voucher)", sources)
     assert scores["d"] > scores["a"] > scores["e"] == 0
+
+
+def test_a_suite_that_is_unsafe_to_fork_is_searched_without_loading_all_of_it_each_time(tmp_path, monkeypatch):
+    loads = tmp_path / "loads"
+    loads.touch()
+    files = suite({"test_victim": "assert not shop.has('p')"}, {(7, 5): "shop.enter('p')"})
+    files["conftest.py"] = "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+    files["test_0.py"] += f"open({str(loads)!r}, 'a').write('x')\n"
+    with open_lab(tmp_path, files) as lab:
+        assert search(lab, "test_victim", monkeypatch)[0] == ("test_7.py::test_5",)
+        assert len(loads.read_text()) <= 4 < lab.bench.trials / 2

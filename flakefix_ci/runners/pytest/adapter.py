@@ -36,7 +36,7 @@ class Pytest:
         self._expected: tuple[str, ...] = ()
         self._early: Session | None = None
         """A fresh process that has loaded the expected file, and waits to watch the uses of one of its tests."""
-        self._forkable = True
+        self.forkable = True
         self._has_services = False
         """Loading the tests loads a database client, so trials that run together might share a database."""
         self._junit_names: dict[tuple[str, str], str] = {}
@@ -94,7 +94,7 @@ class Pytest:
         self._has_services |= record.get("services", False)
         # Files made during collection would be gone after the next reset, while the process still expects them.
         ready = kind == "ready" and self._launcher.site.is_clean()
-        self._forkable &= ready or kind not in ("ready", "unforkable")
+        self.forkable &= ready or kind not in ("ready", "unforkable")
         if not ready:
             session.dismiss()
         return ready
@@ -136,7 +136,7 @@ class Pytest:
 
     def _can_fork(self, condition: Condition) -> bool:
         # A clock or a zone must be in place before the first import, which a fork is too late for.
-        return self._forkable and not (condition.clock or condition.timezone)
+        return self.forkable and not (condition.clock or condition.timezone)
 
     def _run_plainly(self, condition: Condition, inventory: Inventory, watch: Watch, limits: Limits) -> Trial:
         with Session(self._launcher, condition, watch, plain=self.plain_command(condition, inventory)) as session:
