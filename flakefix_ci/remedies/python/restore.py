@@ -37,17 +37,17 @@ def restore_state(context: Context) -> Iterator[Patch]:
         polluters = writers
     for cases in (writers, polluters):
         if len(cases) <= _MOST_FUNCTIONS:
-            yield from attempt(partial(restorer.at_source, cases, wrapping.around_tests))
+            yield from attempt(partial(restorer.at_source, cases, wrapping.around_tests, "after {}"))
     for cases in (polluters, writers):
         if len({case.file for case in cases}) <= _MOST_FILES:
-            yield from attempt(partial(restorer.at_source, cases, wrapping.around_group))
+            yield from attempt(partial(restorer.at_source, cases, wrapping.around_group, "after each test near {}"))
     yield from attempt(restorer.in_victim)
     yield from attempt(partial(restorer.in_conftest, writers))
     # Other tests may have come to rely on the leak. Then it stays, and the victim alone starts clean.
     yield from attempt(restorer.from_import)
     # The leak may come from a set-up that runs once for a class or a file, before any test's own fixtures.
-    yield from attempt(partial(restorer.at_source, polluters, _after_file))
-    yield from attempt(partial(restorer.at_source, polluters, _reset_after_file))
+    yield from attempt(partial(restorer.at_source, polluters, _after_file, "after the file of {}"))
+    yield from attempt(partial(restorer.at_source, polluters, _reset_after_file, "to its first value after {}"))
 
 
 def _after_file(source: Source, _: Sequence[Case], name: str, why: str, found: Sequence[Undoing]) -> None:
@@ -97,13 +97,13 @@ class _Restorer:
             )
         return draft.patch("restore-state", title, reason, caution)
 
-    def at_source(self, cases: Sequence[Case], wrap: _Wrapper) -> Patch:
+    def at_source(self, cases: Sequence[Case], wrap: _Wrapper, when: str) -> Patch:
         draft = Draft(self.context.read)
         for file in dict.fromkeys(case.file for case in cases):
             here = [case for case in cases if case.file == file]
             wrap(draft[file], here, self.name, self._why(here), undoings(self.leaks, draft[file]))
-        after = short_name(cases[0]) if len(cases) == 1 else "the tests that change it"
-        return self._patch(draft, f"Restore {self._brief} after {after}", self._reason(cases))
+        who = short_name(cases[0]) if len(cases) == 1 else "the tests that change it"
+        return self._patch(draft, f"Restore {self._brief} {when.format(who)}", self._reason(cases))
 
     @property
     def _brief(self) -> str:
@@ -133,7 +133,7 @@ class _Restorer:
         source.prepend(target.names, source.parse(wrapping.reset_text(why, resets)))
         for line in (line for each in found for line in each.save):
             source.add_definition(source.parse(f"{line}\n")[0], before=target.names[0])
-        return self._patch(draft, f"Reset {self._brief} before {self.victim}", why.replace("this one", self.victim))
+        return self._patch(draft, f"Put back {self._brief} before {self.victim}", why.replace("this one", self.victim))
 
     def in_conftest(self, cases: Sequence[Case]) -> Patch:
         folder = posixpath.commonpath([posixpath.dirname(case.file) for case in cases])
