@@ -91,10 +91,11 @@ class Forking(Protocol):
     def forkable(self) -> bool:
         """False once loading the tests has been seen to do something that a fork would not carry over."""
 
-    def expect(self, file: str) -> None:
+    def expect(self, file: str, *, only: bool) -> None:
         """The first trial will watch the uses of a test in that file, so the next `collect` may load it meanwhile.
 
         If the two loads got in each other's way, that `collect` raises CannotFork, and the one after it runs alone.
+        With `only`, forks may give the failures of other files without their values.
         """
 
     def keep_warm(self, warm: Hashable) -> None:

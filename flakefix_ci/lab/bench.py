@@ -87,11 +87,11 @@ class Bench:
             self._start_up = 60 + 10 * (time.monotonic() - started)
         return self._inventory
 
-    def expect(self, name: str) -> None:
+    def expect(self, name: str, *, only: bool) -> None:
         """Say which test comes first, as the user names it. Its process can then start while the suite is collected."""
         file = posixpath.normpath(posixpath.join(self.suite.folder, name.strip().partition("::")[0]))
         if self._inventory is None and self.may_fork and isinstance(self.runner, Forking) and self.read(file):
-            self.runner.expect(file)
+            self.runner.expect(file, only=only)
 
     def collect(self, patch: Patch) -> Inventory:
         self._reset(patch)

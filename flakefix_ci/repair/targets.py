@@ -15,7 +15,7 @@ _SHOWN = 8
 def failures(bench: Bench, name: str | None, report: Report) -> list[Failure]:
     """The named test; or else the report's flaky tests, then its failed ones, each in the order they ran."""
     if name:
-        bench.expect(name)
+        bench.expect(name, only=not report.tests)  # a report's messages need all their values to be recognised
     inventory = bench.inventory
     entries = {test: entry for entry in report.tests if (test := bench.runner.identify(entry, inventory))}
     if name is not None:

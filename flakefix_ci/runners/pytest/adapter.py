@@ -34,6 +34,7 @@ class Pytest:
         self._warm: dict[Hashable, Session] = {}
         self._collector: Session | None = None
         self._expected: tuple[str, ...] = ()
+        self._only_expected = False
         self._early: Session | None = None
         """A fresh process that has loaded the expected file, and waits to watch the uses of one of its tests."""
         self.forkable = True
@@ -41,8 +42,8 @@ class Pytest:
         """Loading the tests loads a database client, so trials that run together might share a database."""
         self._junit_names: dict[tuple[str, str], str] = {}
 
-    def expect(self, file: str) -> None:
-        self._expected = (file,)
+    def expect(self, file: str, *, only: bool) -> None:
+        self._expected, self._only_expected = (file,), only
 
     def collect(self, limits: Limits) -> Inventory:
         self._dismiss_collector()
@@ -50,7 +51,14 @@ class Pytest:
             self._dismiss_early()
         elif self._expected:
             self._early = Session(self._launcher, Condition(), _USES, self._expected, serve=True)
-        self._collector = session = Session(self._launcher, Condition(), Watch(), collect=True, serve=True)
+        self._collector = session = Session(
+            self._launcher,
+            Condition(),
+            Watch(),
+            collect=True,
+            serve=True,
+            explained=self._expected if self._only_expected else (),
+        )
         record = session.channel.until("inventory", seconds=limits.start_up, limits=limits)
         if self._early and not self._loaded_in_peace(session, self._early, limits):
             self._dismiss_early()

@@ -38,7 +38,7 @@ def install_probe(private: Path) -> Path:
 
 
 class Session:
-    """With a `plain` command, the probe only observes.
+    """With a `plain` command, the probe only observes. If `explained` names files, others may keep bare assertions.
 
     With `serve` it collects, then forks for each request; or, if it watches uses, runs a single request itself.
     """
@@ -53,6 +53,7 @@ class Session:
         collect: bool = False,
         serve: bool = False,
         plain: Sequence[str] | None = None,
+        explained: tuple[str, ...] = (),
     ) -> None:
         site = launcher.site
         self.folder = Path(tempfile.mkdtemp(dir=site.private))
@@ -68,6 +69,7 @@ class Session:
             "requests": serve and str(self.folder / "requests"),
             "collect": collect,
             "files": files,
+            "explained": explained,
             "condition": vars(condition),
             "watch": vars(watch),
         }

@@ -54,6 +54,11 @@ class Observer:
     def __init__(self) -> None:
         self.footprint = Footprint(lambda path: send("stray", path=path))
         self.outcome: dict[str, Any] = {}
+        self.draws = observers.Draws()
+        self.watching_uses = PLAN["watch"]["uses"]
+
+    def _draws(self) -> Any:
+        return self.draws.watch() if self.watching_uses else contextlib.nullcontext()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
@@ -64,9 +69,16 @@ class Observer:
         config.option.xmlpath = None  # it would overwrite the user's report
         config._inicache["cache_dir"] = os.path.join(PLAN["private"], "cache")
 
-    def pytest_collectstart(self, collector: Any) -> None:
-        if isinstance(collector, pytest.Module):
-            bytecode.lend(Path(failures.file_of(collector)))
+    def _loading(self, collector: Any) -> Any:
+        file = failures.file_of(collector) if isinstance(collector, pytest.Module) else ""
+        bystander = PLAN["explained"] and observers.project_path(file) not in PLAN["explained"]
+        uncached = file and not bytecode.lend(Path(file))
+        return bytecode.plain_assertions() if uncached and bystander else contextlib.nullcontext()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
+        with self._loading(collector), self._draws():
+            yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
@@ -96,13 +108,8 @@ class Observer:
 class Probe(Observer):
     def __init__(self) -> None:
         super().__init__()
-        self.draws = observers.Draws()
         self.collected: list[Any] = []
         self.state: Any = None
-        self.watching_uses = PLAN["watch"]["uses"]
-
-    def _draws(self) -> Any:
-        return self.draws.watch() if self.watching_uses else contextlib.nullcontext()
 
     def _configure(self, config: Any) -> None:
         super()._configure(config)
@@ -128,11 +135,6 @@ class Probe(Observer):
             config.args = [os.path.join(PLAN["root"], file) for file in PLAN["files"]]
         if PLAN["condition"]["seed"] is not None:
             self._seed(config, PLAN["condition"]["seed"])
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
-        with self._draws():
-            yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Generator[None, Any, None]:
