@@ -47,7 +47,12 @@ class WithTestCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         cut = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:cut])
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.UsageError as error:
+            if cut == len(args) and (isinstance(error, click.NoSuchOption) or "extra argument" in error.message):
+                ctx.fail(f"{error.message} If that is part of the test command, put `--` before the command.")
+            raise
         words = args[cut + 1 :]
         ctx.params["command"] = words[0] if len(words) == 1 else tuple(words)  # one word may be a quoted line
         return rest

@@ -33,7 +33,7 @@ def minimise(items: Sequence[T], holds: Callable[[list[T]], bool]) -> list[T]:
 def halve(items: Sequence[T], holds: Callable[[list[T]], bool], cost: Callable[[T], float]) -> T:
     """The item that makes `holds` true, if one does so by itself. The caller must check the answer.
 
-    Only the cheaper half is tried at each step, so all the trials together cost less than one of every item.
+    Only the cheaper half is tried at each step, or the later one if they cost the same.
     """
     rest = list(items)
     while len(rest) > 1:

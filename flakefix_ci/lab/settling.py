@@ -12,6 +12,7 @@ from flakefix_ci.lab.wording import summarise
 
 CONFIRMATIONS = 3
 _STEADINESS_SECONDS = 0.5
+_SLOW_TEST_SECONDS = 0.25
 
 
 class StateOutlivesTrials(Exception):
@@ -43,11 +44,9 @@ class Settler:
         whole, steady = contrast, False
         book.begin("halving the order")
         contrast = self._halve(contrast, swept, fresh)
-        book.begin("repeating the flip")
         if self._steady(contrast, 1, 1, fresh):
             book.begin("stripping the condition")
             contrast = self.strip(contrast, swept, fresh, tries=1)
-            book.begin("repeating the stripped flip")
             steady = self._steady(contrast, *self._runs_lacking(contrast, fresh), fresh)
         if not steady:
             self.lead = earlier or replace(self.lead, kind="intermittent", culprits=())
@@ -78,7 +77,9 @@ class Settler:
         def holds(tests: list[str]) -> bool:
             return self._holds(contrast, replace(condition, order=(*tests, test)), swept, fresh, tries=1)
 
-        culprit = halve(before, holds, lambda each: self.bench.durations.get(each, 0))
+        # Among several polluters, the noise in quick tests' times must not decide which one is named.
+        slow = {each: seconds for each, seconds in self.bench.durations.items() if seconds > _SLOW_TEST_SECONDS}
+        culprit = halve(before, holds, lambda each: slow.get(each, 0))
         return contrast.having(replace(condition, order=(culprit, test))) if holds([culprit]) else contrast
 
     def strip(self, contrast: Contrast, swept: Tally, fresh: bool, tries: int) -> Contrast:
@@ -104,6 +105,7 @@ class Settler:
 
     def _steady(self, contrast: Contrast, failures: int, passes: int, fresh: bool) -> bool:
         book = self.book
+        book.begin("repeating the failure")
         if contrast.failing == contrast.passing or not book.always("fails", contrast.failing, failures, fresh=fresh):
             self._note_unsteady(contrast)
             self._control_holds(contrast, 4 if book.seconds > 0.5 else 12, fresh=fresh)
@@ -155,6 +157,8 @@ class Settler:
         """Whether the test never fails under the passing condition. If it does, chance is at work."""
         if contrast.passing is None or self.amplifying:
             return True
+        if times > 0:
+            self.book.begin("repeating the control")
         if all(self.book.look(contrast.passing, fresh=fresh) != "fails" for _ in range(times)):
             return True
         if self.uses.services and not self.bench.suite.reset and self.book.always("fails", contrast.passing, 4):

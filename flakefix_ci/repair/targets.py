@@ -34,7 +34,8 @@ def failures(bench: Bench, name: str | None, report: Report) -> list[Failure]:
 def resolve(name: str, inventory: Inventory) -> str:
     """The one test that `name` is the id of, or a part of."""
     if not inventory.ids:
-        raise InfrastructureError(f"The test command collects no tests. Check its paths.{_load_errors(inventory)}")
+        said = f" It said:\n{inventory.errors[0]}" if inventory.errors else ""
+        raise InfrastructureError(f"The test command collects no tests. Check its paths.{said}")
     name = name.strip().removeprefix("./").removeprefix("::")
     if name in inventory.by_id:
         return name

@@ -39,7 +39,7 @@ def percent(chance: float) -> str:
 def state_line(piece: Document) -> str:
     if piece["change"] == "changed":
         return f"{piece['label']} changes from {piece['before']} to {piece['after']}"
-    return f"{piece['label']} is {'left behind' if piece['change'] == 'added' else 'removed'}"
+    return f"{'left behind' if piece['change'] == 'added' else 'removed'}: {piece['label']}"
 
 
 def objection(attempt: Document) -> str:

@@ -13,7 +13,7 @@ from flakefix_ci.report import phrases
 from flakefix_ci.report.document import Document
 
 _HEARTBEAT = 15.0
-_MARKS = {"passed": ("ok", "green"), "failed": ("no", "red"), "not-run": ("--", "yellow")}
+_MARKS = {"passed": ("ok", "green"), "failed": ("FAILED", "red"), "not-run": ("--", "yellow")}
 _COLOURS = {
     "verified": "green",
     "reproduced": "green",
@@ -118,7 +118,7 @@ def show(result: Document) -> None:
     found = result["reproduction"]
     if found:
         field("Cause", f"{found['kind']}: {found['summary']}", *map(phrases.state_line, found["state"]))
-        field("Failure", one_line(found["failure"]["message"]))
+        field("Failure", one_line(" ".join(found["failure"]["message"].split())))
         field("Replay", found["replay"])
     field("Digest", *filter(None, [result["digest"]]))
     if remainder := phrases.beyond_cause(result["summary"], found["summary"] if found else ""):

@@ -133,3 +133,10 @@ def test_bad_input_names_the_cause(shop, args, status, words):
     done = flakefix(shop, "reproduce", *args)
     assert done.returncode == status
     assert words in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("command", [("python", "-m", "pytest"), ("pytest", "tests")])
+def test_a_command_without_its_two_dashes_gets_a_hint(tmp_path, command):
+    ended = flakefix(tmp_path, "reproduce", "test_it", *command)
+    assert ended.returncode == 2
+    assert "put `--` before the command" in ended.stderr

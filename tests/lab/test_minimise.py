@@ -65,3 +65,9 @@ def test_halving_finds_a_lone_item_for_less_than_the_cost_of_all(data, costs):
     assert halve(range(len(costs)), holds, costs.__getitem__) == culprit
     assert len(tried) <= math.ceil(math.log2(len(costs)))
     assert sum(costs[item] for items in tried for item in items) <= sum(costs) * len(tried) / 2
+
+
+@seeded
+@given(st.sets(st.integers(0, 99), min_size=1))
+def test_halving_at_equal_cost_names_the_last_of_several(culprits):
+    assert halve(range(100), lambda items: not culprits.isdisjoint(items), lambda _: 0) == max(culprits)
