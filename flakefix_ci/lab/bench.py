@@ -65,6 +65,11 @@ class Bench:
         return max(DEFAULT_BUDGET, SUITE_RUNS_IN_BUDGET * suite, self.settings.budget or 0)
 
     @property
+    def forker(self) -> Forking | None:
+        """The runner, if it can fork and the settings let it."""
+        return self.runner if self.may_fork and isinstance(self.runner, Forking) else None
+
+    @property
     def time_left(self) -> float:
         return self.deadline - time.monotonic()
 
@@ -82,16 +87,16 @@ class Bench:
         if self._inventory is None:
             started = time.monotonic()
             self._inventory = self.collect(UNPATCHED)
-            if self.may_fork and isinstance(self.runner, Forking):
-                self.runner.keep_warm(UNPATCHED.edits)
+            if self.forker:
+                self.forker.keep_warm(UNPATCHED.edits)
             self._start_up = 60 + 10 * (time.monotonic() - started)
         return self._inventory
 
     def expect(self, name: str, *, only: bool) -> None:
         """Say which test comes first, as the user names it. Its process can then start while the suite is collected."""
         file = posixpath.normpath(posixpath.join(self.suite.folder, name.strip().partition("::")[0]))
-        if self._inventory is None and self.may_fork and isinstance(self.runner, Forking) and self.read(file):
-            self.runner.expect(file, only=only)
+        if self._inventory is None and self.forker and self.read(file):
+            self.forker.expect(file, only=only)
 
     def collect(self, patch: Patch) -> Inventory:
         self._reset(patch)
@@ -143,11 +148,11 @@ class Bench:
 
     def run_together(self, conditions: Sequence[Condition], patch: Patch = UNPATCHED) -> list[Trial] | None:
         """Forks at the same time, if the suite allows. They share one copy, so their outcomes are only hints."""
-        if not (self.may_fork and isinstance(self.runner, Forking)):
+        if not self.forker:
             return None
         self._reset(patch)
         try:
-            trials = self.runner.run_together(
+            trials = self.forker.run_together(
                 conditions, self.inventory, self._limits(conditions[0], None), patch.edits
             )
         except CannotFork:

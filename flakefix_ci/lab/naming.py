@@ -28,8 +28,7 @@ def diagnose(bench: Bench, reproduction: Reproduction, patch: Patch = UNPATCHED,
         return diagnosis
     with contextlib.suppress(OutOfTime):
         # The process that has every file loaded is warm already. But there, a leaked import may be loaded anyway.
-        forks = bench.may_fork and isinstance(bench.runner, Forking) and bench.runner.forkable
-        warm = [replace(condition, imports=bench.every_file)] if forks else []
+        warm = [replace(condition, imports=bench.every_file)] if bench.forker and bench.forker.forkable else []
         for each in dict.fromkeys((*warm, condition)):
             if leaks := _decisive_leaks(bench, reproduction, each, patch):
                 break

@@ -101,12 +101,12 @@ class Search:
             self.scout.lanes = 1
         planner = Planner(self.bench, settler.base, settler.uses)
         plan = planner.to_pass() if settler.usual == "fails" else planner.to_fail(self.reported)
-        if isinstance(runner := self.bench.runner, Forking) and self.bench.may_fork and not runner.forkable:
+        if self.bench.forker and not self.bench.forker.forkable:
             self.notes.append(
                 "Each trial started anew, which is slower than a fork, because loading the tests starts a thread or "
                 "a process, opens a socket, or creates or locks a file."
             )
-        if unable := sorted({sweep.name for sweep in plan if sweep.factor not in {"", *runner.factors}}):
+        if unable := sorted({sweep.name for sweep in plan if sweep.factor not in {"", *self.bench.runner.factors}}):
             self.notes.append(f"This test runner cannot try: {'; '.join(unable)}.")
         # Every sweep gets a short turn before any gets a long one, so that a slow test still meets them all.
         for sweep in [replace(sweep, share=sweep.share * length) for length in _TURNS for sweep in plan]:
