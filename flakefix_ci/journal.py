@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
-from flakefix_ci.domain.secrets import looks_secret
+from flakefix_ci.secrets import looks_secret
 
 VERSION = 1
 EVENTS = "events.jsonl"

@@ -1,8 +1,7 @@
-"""Child processes that leave nothing running, and the environment that they may see."""
+"""Child processes that leave nothing running."""
 
 import os
 import pwd
-import re
 import signal
 import subprocess
 import tempfile
@@ -12,12 +11,10 @@ import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
-from flakefix_ci.domain.secrets import is_test_service, looks_secret
 
 OUTPUT_LIMIT = 200_000
 _PATIENCE = 5.0
@@ -219,48 +216,3 @@ def run(argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], timeout: floa
             status = child.wait(timeout)
             seconds = time.monotonic() - started
         return Finished(status, child.output(), seconds)
-
-
-_NEVER_PASSED = re.compile(
-    r"""(FLAKEFIX|ANTHROPIC|CLAUDE)_.* | AWS_BEARER_TOKEN_BEDROCK
-    | CI_(JOB_TOKEN|JOB_JWT.*|BUILD_TOKEN|REPOSITORY_URL|(REGISTRY|DEPLOY|DEPENDENCY_PROXY)_(PASSWORD|TOKEN))
-    | (GITLAB|GL)_(.*_)?TOKEN
-    # These would point a test's git at the user's repository, or lend it credentials.
-    | GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX|SHALLOW_FILE|GRAFT_FILE|ASKPASS
-          |OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|CONFIG|CONFIG_(PARAMETERS|COUNT|KEY_.*|VALUE_.*))
-    # Bytecode kept outside the sandbox would outlive the source that it was made from.
-    | PYTHONPYCACHEPREFIX""",
-    re.VERBOSE,
-)
-_WEB_LOGIN = re.compile(r"https?://[^/\s@]+@")
-
-
-def untrusted_environment(pass_env: Collection[str] = ()) -> dict[str, str]:
-    """Our environment without its secrets, for tests and project commands. `pass_env` holds globs to admit."""
-    return {name: value for name, value in _passable().items() if not _is_withheld(name, value, pass_env)}
-
-
-def withheld(pass_env: Collection[str] = ()) -> list[str]:
-    """The variables that tests do not get, but would if `pass_env` named them."""
-    return sorted(name for name, value in _passable().items() if _is_withheld(name, value, pass_env))
-
-
-def _passable() -> dict[str, str]:
-    """Leaves out our own credentials, under whatever name and inside whatever URL."""
-    environ = dict(os.environ)
-    ours = [
-        value
-        for name, value in environ.items()
-        if _NEVER_PASSED.fullmatch(name) and looks_secret(name) and len(value) >= 8
-    ]
-    return {
-        name: value
-        for name, value in environ.items()
-        if not _NEVER_PASSED.fullmatch(name) and not any(secret in value for secret in ours)
-    }
-
-
-def _is_withheld(name: str, value: str, pass_env: Collection[str]) -> bool:
-    if is_test_service(name) or any(fnmatchcase(name, glob) for glob in pass_env):
-        return False
-    return looks_secret(name) or _WEB_LOGIN.search(value) is not None

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
-from flakefix_ci import process
+from flakefix_ci import process, secrets
 from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.errors import CannotFork, InfrastructureError, OutOfTime
 from flakefix_ci.domain.findings import Check
@@ -33,7 +33,7 @@ class Bench:
     def __init__(self, sandbox: Sandbox, suite: Suite, settings: Settings) -> None:
         self.sandbox, self.suite, self.settings = sandbox, suite, settings
         command = suite.command or detect_command(sandbox.origin / suite.folder)
-        self.launcher = Launcher.of(sandbox, suite.folder, command, process.untrusted_environment(settings.pass_env))
+        self.launcher = Launcher.of(sandbox, suite.folder, command, secrets.untrusted_environment(settings.pass_env))
         self.runner: Runner = runner_for(self.launcher, suite.runner, suite.junit, suite.select)
         # A warm process may hold on to things that the `reset` command takes away.
         self.may_fork = settings.fork and not suite.reset

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import requests
 
-from flakefix_ci import process
+from flakefix_ci import process, secrets
 from flakefix_ci.config import Qa
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.journal import Journal
@@ -61,7 +61,7 @@ class App:
         address = urlsplit(origin(site.url))
         self._endpoint = (address.hostname or "", address.port or 0)
         self.variables = {"PORT": str(address.port), "QA_URL": site.url}
-        self._env = process.untrusted_environment(pass_env) | self.variables
+        self._env = secrets.untrusted_environment(pass_env) | self.variables
         self._child: process.Child | None = None
         self._cleanup = ExitStack()
 

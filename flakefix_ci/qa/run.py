@@ -9,7 +9,6 @@ from pathlib import Path
 from playwright.sync_api import Error
 
 from flakefix_ci.domain.errors import InfrastructureError, OutOfTime, UsageError
-from flakefix_ci.domain.secrets import looks_secret
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.hosts.gitlab import Client
 from flakefix_ci.qa import reporting, rotation
@@ -25,6 +24,7 @@ from flakefix_ci.qa.reporting import Document, Results
 from flakefix_ci.qa.routes import Routes
 from flakefix_ci.qa.screens import Album
 from flakefix_ci.qa.tester import Tester
+from flakefix_ci.secrets import looks_secret
 
 _DIGEST_LIMIT = 12_000
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from flakefix_ci.agents.gate import is_hidden
 from flakefix_ci.domain.patches import Edit, Patch
-from flakefix_ci.domain.secrets import looks_secret
 from flakefix_ci.journal import REDACTED
+from flakefix_ci.secrets import looks_secret
 from flakefix_ci.workspace import Repository, Sandbox
 from flakefix_ci.workspace.mirror import remove
 from flakefix_ci.workspace.plumbing import parents

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from flakefix_ci import process
+from flakefix_ci import secrets
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.lab.naming import diagnose
 from flakefix_ci.lab.replay import replay_command
@@ -24,7 +24,7 @@ def reproduce(job: Job, *, writers: bool = True) -> Result:
         time_left = bench.time_left
     result = Result(findings.outcome, findings.summary, test, None, findings.experiments, notes=findings.notes)
     if findings.reproduction is None:
-        if result.outcome == "broken" and (names := process.withheld(bench.settings.pass_env)):
+        if result.outcome == "broken" and (names := secrets.withheld(bench.settings.pass_env)):
             hint = f"Tests did not get {', '.join(names)}, which look secret. If they need one, name it in `pass_env`."
             return replace(result, notes=(*result.notes, hint))
         return result

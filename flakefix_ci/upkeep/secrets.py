@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from flakefix_ci.domain.secrets import is_test_service, looks_secret
 from flakefix_ci.journal import REDACTED, redact
+from flakefix_ci.secrets import is_test_service, looks_secret
 
 # A quoted value; or a bare one with a digit, which tells it from the name of a variable or a type.
 _ASSIGNMENT = re.compile(

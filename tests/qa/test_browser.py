@@ -8,7 +8,6 @@ import pytest
 
 from flakefix_ci.agents import Answer, ToolError
 from flakefix_ci.config import Qa
-from flakefix_ci.domain.secrets import looks_secret
 from flakefix_ci.qa import tester
 from flakefix_ci.qa.kit import Login, Site, StepError, launch
 from flakefix_ci.qa.plans import Flow
@@ -16,6 +15,7 @@ from flakefix_ci.qa.recon import Digest
 from flakefix_ci.qa.replay import replay
 from flakefix_ci.qa.routes import Routes
 from flakefix_ci.qa.screens import Album
+from flakefix_ci.secrets import looks_secret
 from tests.support.apps import PASSWORD, Server, api, literal, text
 from tests.support.browser import chromium as program
 
