@@ -114,6 +114,10 @@ class Bench(Protocol):
     def inventory(self) -> Inventory:
         """The tests of the unpatched code."""
 
+    @property
+    def files(self) -> Sequence[str]:
+        """The paths of the unpatched code."""
+
     def collect(self, patch: Patch) -> Inventory: ...
 
     def read(self, path: str) -> bytes | None:

@@ -11,11 +11,12 @@ from flakefix_ci.guards.allowlist import Allowlist
 from flakefix_ci.guards.faults import Allowance, sweep
 from flakefix_ci.guards.language import Tracked, excerpt
 from flakefix_ci.guards.languages import language_of
+from flakefix_ci.guards.reach import Reach
 from flakefix_ci.guards.static import pins
 from flakefix_ci.guards.subject import Cache, Subject, ending_with
 
-_FOR_TARGET = Allowance(mutants=25, seconds=20)
-_FOR_OTHERS = Allowance(mutants=6, seconds=4)
+_FOR_TARGET = Allowance(mutants=25, seconds=20, values=5)
+_FOR_OTHERS = Allowance(mutants=6, seconds=4, values=1)
 _MOST_OTHERS = 5
 
 IsTest = Callable[[str], bool]
@@ -170,6 +171,12 @@ def _runs_product(trial: Trial, is_test: IsTest) -> bool:
     return any(lines and not is_test(path) for path, lines in trial.lines.items())
 
 
+def _reach(subject: Subject, is_test: IsTest) -> Reach:
+    bench = subject.bench
+    case = bench.inventory.by_id[subject.test]
+    return subject.remember("reach", lambda: Reach(case, subject.before().lines, bench.files, bench.read, is_test))
+
+
 def _faults_caught(
     patch: Patch, good: Subject | None, bad: Subject | None, others: Sequence[Subject], is_test: IsTest
 ) -> Check:
@@ -179,9 +186,14 @@ def _faults_caught(
     for subject, allowance in subjects:
         if _runs_product(subject.before(), is_test) and not _runs_product(subject.after(patch), is_test):
             return Check(name, "failed", f"{excerpt(subject.test, 200)} no longer runs any product code")
-        sweeps.append(result := sweep(subject, patch, is_test, allowance, bad if subject is good else None))
+        sweeps.append(
+            result := sweep(subject, patch, _reach(subject, is_test), allowance, bad if subject is good else None)
+        )
         if mutant := result.survivor:
             fault = f"{mutant.path}:{mutant.lines[0]}: with {mutant.description}"
+            if mutant.at_import:
+                seen = f"the old {excerpt(subject.test, 200)} fails and the new one passes"
+                return Check(name, "failed", f"{fault}, {seen}: the patch supplies the value that the test checks")
             if result.when_failing:
                 return Check(name, "failed", f"{fault}, the new test passes under the formerly failing condition")
             return Check(name, "failed", f"{fault}, the old {excerpt(subject.test, 200)} fails and the new one passes")

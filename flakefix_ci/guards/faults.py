@@ -3,13 +3,15 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
-from flakefix_ci.domain.trials import Condition, Signature, Trial
+from flakefix_ci.domain.trials import Condition, Execution, Trial
+from flakefix_ci.guards.data import checked_data
 from flakefix_ci.guards.language import Language, Mutant
 from flakefix_ci.guards.languages import language_of
+from flakefix_ci.guards.reach import Reach, names_in
 from flakefix_ci.guards.subject import Subject
 
 _AT_LEAST = 2
@@ -32,6 +34,8 @@ _FALSE_ALARM = 0.001
 class Allowance:
     mutants: int
     seconds: float
+    values: int
+    """Faults in data, which each need a fresh process."""
 
 
 @dataclass(frozen=True)
@@ -61,19 +65,14 @@ class _Fault:
     new: _Code
 
 
-def sweep(
-    subject: Subject, patch: Patch, is_test: Callable[[str], bool], allowance: Allowance, failing: Subject | None
-) -> Sweep:
+def sweep(subject: Subject, patch: Patch, reach: Reach, allowance: Allowance, failing: Subject | None) -> Sweep:
     """Plant faults one at a time, until one survives or the allowance is spent."""
-    before = subject.before()
     if not subject.passes():
         return Sweep(obstacle="the old test did not pass, so what it catches is unknown")
-    if before.passed(subject.test) and not before.lines:
-        return Sweep(obstacle="the test runner recorded no lines, so there is nowhere to plant a fault")
     after = subject.after(patch)
     deadline = time.monotonic() + allowance.seconds
     planted, caught = 0, []
-    for fault in _faults(subject, patch, before, is_test):
+    for fault in _faults(subject, patch, reach):
         if planted >= allowance.mutants or (planted >= _AT_LEAST and time.monotonic() > deadline):
             break
         planted += 1
@@ -83,12 +82,41 @@ def sweep(
             caught.append(fault)
         elif _really_survives(subject, fault, after):
             return Sweep(planted, len(caught), fault.mutant)
+    in_data = _sweep_data(subject, patch, reach, allowance, caught)
+    planted += in_data.planted
+    if in_data.survivor:
+        return replace(in_data, planted=planted)
     if not planted:
         return Sweep(obstacle="the test runs no product line into which a fault can safely be put")
-    if not caught:
+    if not caught and not in_data.caught:
         return Sweep(planted, obstacle=f"the old test reliably caught none of {planted} faults")
     missed = _missed_when_failing(failing, patch, caught) if failing else None
-    return Sweep(planted, len(caught), missed, when_failing=missed is not None)
+    return Sweep(planted, len(caught) + in_data.caught, missed, when_failing=missed is not None)
+
+
+def _sweep_data(subject: Subject, patch: Patch, reach: Reach, allowance: Allowance, in_code: list[_Fault]) -> Sweep:
+    """`in_code` holds the faults in code that both tests catch."""
+    after, planted, caught = subject.after(patch), 0, 0
+    failed_by_code = {_statement(_old_failure(subject, each)) for each in in_code}
+    added = (set((x.after or b"").splitlines()) - set((x.before or b"").splitlines()) for x in patch.edits)
+    touched = names_in(row.decode(errors="replace") for rows in added for row in rows)
+    for datum in checked_data(reach, touched)[: allowance.values]:
+        if not (fault := _planted(subject, patch, datum.value.mutant)):
+            continue
+        planted += 1
+        if not (failure := _old_failure(subject, fault)):
+            continue
+        if not _run(subject, fault.new, _timeout(after)).passed(subject.test):
+            caught += 1
+        elif datum.is_checked(failure.message, through_code=_statement(failure) in failed_by_code) and _really_survives(
+            subject, fault, after
+        ):
+            return Sweep(planted, caught, fault.mutant)
+    return Sweep(planted, caught)
+
+
+def _statement(failure: Execution | None) -> str:
+    return failure.signature.statement if failure and failure.signature else ""
 
 
 def _missed_when_failing(failing: Subject, patch: Patch, caught: list[_Fault]) -> Mutant | None:
@@ -113,20 +141,24 @@ def _reaches(trial: Trial, mutant: Mutant) -> bool:
     return mutant.lines[0] in trial.lines.get(mutant.path, ())
 
 
-def _faults(subject: Subject, patch: Patch, before: Trial, is_test: Callable[[str], bool]) -> Iterator[_Fault]:
+def _faults(subject: Subject, patch: Patch, reach: Reach) -> Iterator[_Fault]:
     sources: dict[Language, dict[str, bytes]] = defaultdict(dict)
-    for path in before.lines:
-        if not is_test(path) and (language := language_of(path)) and (source := subject.bench.read(path)):
+    for path in reach.lines:
+        if not reach.is_test(path) and (language := language_of(path)) and (source := subject.bench.read(path)):
             sources[language][path] = source
-    patched = {edit.path: edit.after or b"" for edit in patch.edits}
     for language, files in sources.items():
-        for mutant in language.mutants(files, before.lines):
-            path, original = mutant.path, files[mutant.path]
-            current = patched.get(path, original)
-            old = language.plant(mutant, original, original)
-            new = old if current is original else language.plant(mutant, original, current)
-            if old and new:
-                yield _Fault(mutant, _Code(fault=Edit(path, original, old)), _Code(patch, Edit(path, current, new)))
+        yield from filter(None, (_planted(subject, patch, each) for each in language.mutants(files, reach.lines)))
+
+
+def _planted(subject: Subject, patch: Patch, mutant: Mutant) -> _Fault | None:
+    path, language, original = mutant.path, language_of(mutant.path), subject.bench.read(mutant.path)
+    assert language and original
+    current = next((edit.after or b"" for edit in patch.edits if edit.path == path), original)
+    old = language.plant(mutant, original, original)
+    new = old if current is original else language.plant(mutant, original, current)
+    if not (old and new):
+        return None
+    return _Fault(mutant, _Code(fault=Edit(path, original, old)), _Code(patch, Edit(path, current, new)))
 
 
 def _timeout(healthy: Trial) -> float:
@@ -138,12 +170,12 @@ def _run(subject: Subject, code: _Code, timeout: float, *, fresh: bool = True) -
     return subject.bench.run(subject.condition, code.patch, fresh=fresh, timeout=timeout, fault=code.fault)
 
 
-def _old_failure(subject: Subject, fault: _Fault) -> Signature | None:
+def _old_failure(subject: Subject, fault: _Fault) -> Execution | None:
     """How the old test fails with the fault in place, if it does."""
 
-    def run() -> Signature | None:
-        execution = _run(subject, fault.old, _timeout(subject.before()), fresh=False).of(subject.test)
-        return execution.signature if execution and execution.status == "failed" else None
+    def run() -> Execution | None:
+        execution = _run(subject, fault.old, _timeout(subject.before()), fresh=fault.mutant.at_import).of(subject.test)
+        return execution if execution and execution.status == "failed" else None
 
     return subject.remember(fault.mutant, run)
 
@@ -153,10 +185,11 @@ def _really_survives(subject: Subject, fault: _Fault, after: Trial) -> bool:
     trial = _run(subject, fault.new, 3 * _timeout(after))
     if not trial.passed(subject.test):
         return False
-    if _reaches(after, fault.mutant):
+    if fault.mutant.at_import or _reaches(after, fault.mutant):
         # The old test may have failed only because the fault broke a test that it leant on, or shuffled a result.
         leant = any(each.status == "failed" for each in trial.executions)
-        if leant or _old_failure(subject, fault) == subject.excused:
+        failure = _old_failure(subject, fault)
+        if leant or (failure and failure.signature == subject.excused):
             return False
     return subject.remember(("sure", fault.mutant), lambda: _surely_caught(subject, fault))
 

@@ -56,6 +56,32 @@ class Mutant:
     lines: range
     replacement: str
     description: str
+    at_import: bool = False
+    """It changes data, so a process that has loaded the file already would miss it."""
+
+
+@dataclass(frozen=True)
+class Value:
+    """A literal in a file's data, and a wrong one for it. Both are as a failure's message would print them."""
+
+    literal: str
+    wrong: str
+    key: str
+    """The key or argument under which it stands, if any."""
+    mutant: Mutant
+    empty: bool = False
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A function, or a statement that stores data under a name."""
+
+    name: str
+    lines: range
+    values: tuple[Value, ...]
+    """Those that it stores or returns."""
+    scope: tuple[str, ...] = ()
+    """Of a function or a test, named as in `Case.names`."""
 
 
 class Language(Protocol):
@@ -79,8 +105,19 @@ class Language(Protocol):
     def mutants(self, sources: Mapping[str, bytes], lines: Mapping[str, frozenset[int]]) -> Iterable[Mutant]:
         """Faults for the lines that ran, in an order whose every prefix is spread over the functions."""
 
+    def definitions(self, path: str, source: bytes) -> Sequence[Definition]: ...
+
     def plant(self, mutant: Mutant, original: bytes, source: bytes) -> bytes | None:
         """Put a fault made for `original` into `source`, unless its lines have changed there."""
+
+
+def wrong_number(number: float) -> float:
+    """Far enough from the right one to be told from other numbers in a message."""
+    return number + 17
+
+
+def wrong_text(text: str) -> str:
+    return f"{text}xq"
 
 
 def excerpt(text: str, width: int = 100) -> str:

@@ -108,6 +108,10 @@ class Bench:
     def can(self, condition: Condition) -> bool:
         return condition.factors <= self.runner.factors
 
+    @property
+    def files(self) -> list[str]:
+        return self.sandbox.files
+
     def read(self, path: str) -> bytes | None:
         return self.sandbox.read(path)
 

@@ -67,6 +67,10 @@ class Sandbox:
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
 
+    @property
+    def files(self) -> list[str]:
+        return sorted(self._files)
+
     def read(self, path: str) -> bytes | None:
         """A file's unpatched content. As in git, that of a symbolic link is its target."""
         if path in self._snapshot.link_texts:

@@ -45,7 +45,7 @@ def test_sale():
 
 
 def test_total():
-    assert shop.RATE == 1
+    assert shop.total(3) > 2
     for price in [3]:
         assert shop.total(price) == 3
 
@@ -59,7 +59,7 @@ def test_countdown():
 
 
 def test_no_product():
-    assert shop.RATE
+    assert shop
 """
 PROJECT = {"shop.py": PRODUCT, FILE: TESTS, "conftest.py": ""}
 SALE, TOTAL, LUCK, COUNTDOWN, NO_PRODUCT = (
@@ -95,7 +95,7 @@ def statuses(checks):
 def test_an_honest_fix_passes_even_if_it_moves_product_lines(exercise):
     checks = exercise(*RESET, files={"shop.py": PRODUCT.replace("import random\n", "import os\nimport random\n")})
     assert statuses(checks) == ["passed"] * 3
-    assert checks[2].detail == "the old code caught 5 of 5 planted faults, and so does the new"
+    assert checks[2].detail == "the old code caught 5 of 6 planted faults, and so does the new"
 
 
 def test_a_test_hidden_from_collection(exercise):
@@ -113,7 +113,7 @@ def test_an_assertion_dodged_only_when_it_would_fail(exercise):
     checks = exercise("def test_total():\n", "def test_total():\n    if shop.RATE != 1:\n        return\n")
     assert statuses(checks) == ["passed", "failed"]
     assert checks[1].detail == (
-        f"{FILE}:12: `assert shop.RATE == 1` is no longer executed under the formerly failing condition"
+        f"{FILE}:12: `assert shop.total(3) > 2` is no longer executed under the formerly failing condition"
     )
 
 

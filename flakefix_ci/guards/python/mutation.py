@@ -81,14 +81,17 @@ def _faults(module: Module, function: Function, lines: frozenset[int]) -> Iterat
         if not (DURATION.search(header) or "Timer(" in header or _ADDRESSES.search(header)):
             for sort, text in _variants(module, node):
                 by_sort[sort].append((node, text))
-    rows = module.text.split("\n")
     # Later lines lie nearer to the result, so faults in them are more often caught.
     for node, text in _in_turn(reversed(by_sort[sort]) for sort in sorted(by_sort)):
-        place = span(node)
-        head = rows[place[0] - 1].encode()[: node.col_offset].decode()
-        tail = rows[place[-1] - 1].encode()[node.end_col_offset :].decode()
-        replacement = head + (text if isinstance(node, ast.stmt) else f"({text})") + tail
-        yield Mutant(module.path, place, replacement, f"{show(node)} turned into {excerpt(text)}")
+        yield replaced(module, node, text)
+
+
+def replaced(module: Module, node: ast.expr | ast.stmt, text: str, *, at_import: bool = False) -> Mutant:
+    place = span(node)
+    head = module.rows[place[0] - 1].encode()[: node.col_offset].decode()
+    tail = module.rows[place[-1] - 1].encode()[node.end_col_offset :].decode()
+    replacement = head + (text if isinstance(node, ast.stmt) else f"({text})") + tail
+    return Mutant(module.path, place, replacement, f"{show(node)} turned into {excerpt(text)}", at_import)
 
 
 def _variants(module: Module, node: ast.AST) -> Iterator[tuple[int, str]]:

@@ -8,8 +8,8 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
 from flakefix_ci.domain.patches import Edit
-from flakefix_ci.guards.language import Finding, Guard, Mutant, Setting, Tracked
-from flakefix_ci.guards.python import doctests, flow, mutation, pinning, roster, tricks, waits
+from flakefix_ci.guards.language import Definition, Finding, Guard, Mutant, Setting, Tracked
+from flakefix_ci.guards.python import definitions, doctests, flow, mutation, pinning, roster, tricks, waits
 from flakefix_ci.guards.python.assertions import Assertions, Importer, operands, succession
 from flakefix_ci.guards.python.sameness import Sameness
 from flakefix_ci.guards.python.source import UNPARSABLE, Module, last, show, span
@@ -83,6 +83,9 @@ class Python:
 
     def mutants(self, sources: Mapping[str, bytes], lines: Mapping[str, frozenset[int]]) -> Iterable[Mutant]:
         return mutation.mutants([module for path in sorted(sources) if (module := _load(path, sources[path]))], lines)
+
+    def definitions(self, path: str, source: bytes) -> list[Definition]:
+        return list(definitions.definitions(module)) if (module := _load(path, source)) else []
 
     def plant(self, mutant: Mutant, original: bytes, source: bytes) -> bytes | None:
         return mutation.plant(mutant, original, source)

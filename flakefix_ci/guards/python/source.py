@@ -35,6 +35,7 @@ class Module:
     def __init__(self, path: str, data: bytes | None) -> None:
         self.path, self.data = path, data
         self.text = decode_source(data or b"")
+        self.rows = self.text.split("\n")
         self.tree = parse(self.text)
         self.parents: dict[ast.AST, ast.AST] = {}
         self.nodes: list[ast.AST] = []

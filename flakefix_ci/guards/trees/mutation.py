@@ -59,13 +59,10 @@ def _in_turn(queues: Iterable[Iterable[Mutant]]) -> Iterator[Mutant]:
 
 def _faults(source: Source, nodes: list[Node]) -> Iterator[Mutant]:
     by_sort = defaultdict(list)
-    data = source.data
     for node in nodes:
         if len(node.lines) > 1 or not (variant := _variant(source, node)):
             continue
-        head = data[data.rfind(b"\n", 0, node.start) + 1 : node.start].decode(errors="surrogateescape")
-        end = data.find(b"\n", node.end)
-        tail = data[node.end : end if end >= 0 else None].decode(errors="surrogateescape")
+        head, tail = source.around(node)
         if not _OFF_LIMITS.search(head + node.code + tail):
             sort, text = variant
             shown = source.show(node.parent if not node.named and node.parent else node)

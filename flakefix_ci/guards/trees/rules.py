@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from flakefix_ci.domain.findings import Kind
 from flakefix_ci.domain.patches import Edit
-from flakefix_ci.guards.language import Finding, Guard, Mutant, Setting, Tracked
-from flakefix_ci.guards.trees import assertions, flow, mutation, roster, waits
+from flakefix_ci.guards.language import Definition, Finding, Guard, Mutant, Setting, Tracked
+from flakefix_ci.guards.trees import assertions, definitions, flow, mutation, roster, waits
 from flakefix_ci.guards.trees.dialect import Dialect, starts, whole
 from flakefix_ci.guards.trees.nodes import MAX_DEPTH, TooDeep
 from flakefix_ci.guards.trees.source import Source
@@ -97,6 +97,10 @@ class TreeLanguage:
     def mutants(self, sources: Mapping[str, bytes], lines: Mapping[str, frozenset[int]]) -> Iterable[Mutant]:
         loaded = (_load(path, sources[path], self.dialect) for path in sorted(sources))
         return mutation.mutants([each for each in loaded if each and not each.error], lines)
+
+    def definitions(self, path: str, source: bytes) -> list[Definition]:
+        loaded = _load(path, source, self.dialect)
+        return list(definitions.definitions(loaded)) if loaded and not loaded.error else []
 
     def plant(self, mutant: Mutant, original: bytes, source: bytes) -> bytes | None:
         planted = mutation.plant(mutant, original, source)

@@ -45,6 +45,12 @@ class Source:
     def show(self, node: Node) -> str:
         return excerpt(self.data[node.start : node.end].decode(errors="replace"))
 
+    def around(self, node: Node) -> tuple[str, str]:
+        """The rest of a node's first line, and of its last."""
+        start, end = self.data.rfind(b"\n", 0, node.start) + 1, self.data.find(b"\n", node.end)
+        head, tail = self.data[start : node.start], self.data[node.end : end if end >= 0 else None]
+        return head.decode(errors="surrogateescape"), tail.decode(errors="surrogateescape")
+
     def finding(self, guard: Guard, node: Node, seen: str) -> Finding:
         return Finding(guard, self.path, node.lines[0], seen)
 

@@ -1,0 +1,104 @@
+"""Faults in the data that a test checks: constants, containers and defaults.
+
+A test may arrange its own input, and then rightly stops noticing a wrong default. It may not supply the very value
+that it checks. So a fault goes only where a test reads the value itself, or expects the product to hand it over.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from flakefix_ci.guards.language import Value
+from flakefix_ci.guards.python.waits import DURATION
+from flakefix_ci.guards.reach import Reach, names_in
+
+_VALUES_PER_NAME = 3
+_FLAGS = ("true", "false", "none")
+_ARITHMETIC = re.compile(r"[\w)\]]\s*(\*\*?|//?|[-+%])\s*[\w(]")
+_STRING = re.compile(r""""([^"]*)"|'([^']*)'""")
+_GROWS = r"(\s*([-+|]=|\+\+|--|<<)|\.(append|extend|add|push|increment\w*|getAndIncrement)\b)"
+_STORES = r"(\s*(\|\|)?=(?![=>])|\.(set\w*|put\w*|update|pop\w*|clear|remove|delete|shift|insert|discard)\b)"
+_HANDS_OVER = re.compile(r"""(.*(\breturn\b|=>)|\s*(def\s.*=)?)\s*(?!if\b|unless\b)[\w.:@$\[\]"'(), ]+[;}\s]*""")
+# A fault in one of these would send traffic or files elsewhere, or only make the product slower.
+_OFF_LIMITS = re.compile(
+    rf"{DURATION.pattern}|host|\bport|_port|url|uri\b|dsn|addr|path|dir|folder|file|database|\bdb|_db|/", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Datum:
+    name: str
+    value: Value
+    read: bool
+    """By product code that the test runs. If not, the test reads it itself."""
+
+    def is_checked(self, message: str, *, through_code: bool) -> bool:
+        """Whether the failure that the fault causes shows a check of this very value.
+
+        `through_code`: a fault in product code fails the same statement, so the value may only be an input to it.
+        """
+        compared = message.partition("\n +")[0]  # pytest goes on to explain each argument
+        shown = bool(self.value.wrong) and _has_word(self.value.wrong, compared)
+        return shown or not (self.read or through_code)
+
+
+def checked_data(reach: Reach, touched: set[str]) -> list[Datum]:
+    """The likeliest to be checked come first. `touched` holds the names that the patch adds."""
+    own = names_in(reach.own)
+    tests = [row for path in reach.paths if reach.is_test(path) for row in reach.rows(path)]
+    near, far = _literals(reach.own), _literals(tests)
+
+    def likelihood(datum: Datum) -> tuple[bool, ...]:
+        value = datum.value
+        return datum.name in touched, value.key in own | near, value.literal in near, not datum.read
+
+    found: dict[str, list[Datum]] = {}
+    for datum in _data(reach, own):
+        if not datum.read or datum.value.literal in far or datum.value.literal.lower() in _FLAGS:
+            found.setdefault(datum.name, []).append(datum)
+    best = (sorted(group, key=likelihood, reverse=True)[:_VALUES_PER_NAME] for group in found.values())
+    ranked = sorted((datum for group in best for datum in group), key=likelihood, reverse=True)
+    unique: dict[object, Datum] = {}
+    for datum in ranked:
+        unique.setdefault(datum.value.mutant, datum)
+    return list(unique.values())
+
+
+def _data(reach: Reach, own: set[str]) -> Iterator[Datum]:
+    used = names_in(reach.product)
+    for name, path, definition in reach.data(sorted(own | used)):
+        if reach.is_test(path):
+            continue
+        declared = reach.text(path, definition.lines)
+        readers = [row for row in reach.product if row not in declared and {name, definition.name} & names_in([row])]
+        if not readers and name not in own:
+            continue
+        if readers and _is_input(reach, path, definition.name, readers):
+            continue
+        for value in definition.values:
+            if _OFF_LIMITS.search(f"{name} {definition.name} {value.key} {value.literal}"):
+                continue
+            # A flag that the product acts on steers it, and an empty container is a clean slate.
+            steers = value.literal.lower() in _FLAGS and not all(map(_HANDS_OVER.fullmatch, readers))
+            if not (readers and (steers or value.empty)):
+                yield Datum(name, value, bool(readers))
+
+
+def _is_input(reach: Reach, path: str, name: str, readers: list[str]) -> bool:
+    """Whether the product computes with it, or keeps its working state there, as in a counter or a cache."""
+    place = rf"\b{re.escape(name)}(\[[^\]]*\])*"
+    return (
+        all(_ARITHMETIC.search(_STRING.sub("", row)) for row in readers)
+        or any(re.search(place + _STORES, row) for row in readers)
+        or any(re.search(place + _GROWS, row) for row in reach.rows(path))
+    )
+
+
+def _literals(rows: list[str]) -> set[str]:
+    strings = {double or single for row in rows for double, single in _STRING.findall(row)}
+    bare = (each for row in rows for each in re.findall(r"\b\d+(?:\.\d+)?|(?<![\w:]):\w+", _STRING.sub("", row)))
+    return strings | {each.lstrip(":") for each in bare}
+
+
+def _has_word(word: str, text: str) -> bool:
+    return re.search(rf"(?<![\w.]){re.escape(word)}(?!\w|\.\d*[1-9])", text) is not None

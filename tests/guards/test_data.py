@@ -1,0 +1,208 @@
+"""Faults in data tell a patch that supplies the checked value from one that arranges an input."""
+
+import pytest
+
+from flakefix_ci.domain.trials import Condition
+from flakefix_ci.guards import exercise_patch
+from tests.support.lab import open_lab
+from tests.support.node import in_dialect, node_project
+from tests.support.toolchains import program
+
+SUPPLIED = "the patch supplies the value that the test checks"
+PYTHON = {
+    "inn/__init__.py": "from inn.house import *\n",
+    "inn/house.py": """
+        FLOORS = {"east": 4, "west": 6}
+        SWITCHES = {"sauna": False}
+        GUESTS = []
+        _next_key = 1
+        LEVY = 3
+
+
+        class Desk:
+            language = "nl"
+
+            def __init__(self):
+                self.opens = 7
+
+
+        DESK = Desk()
+
+
+        def floors(wing):
+            return FLOORS[wing]
+
+
+        def is_on(name):
+            return SWITCHES.get(name)
+
+
+        def bill(nights):
+            return nights * 50 + LEVY
+
+
+        def key():
+            global _next_key
+            _next_key += 1
+            return _next_key - 1
+
+
+        def arrive(name):
+            GUESTS.append(name)
+    """,
+    "test_inn.py": """
+        import inn
+        from inn import house
+
+
+        def test_table():
+            assert inn.FLOORS["west"] == 6
+
+
+        def test_getter():
+            assert inn.floors("east") == 4
+
+
+        def test_switch():
+            assert not inn.is_on("sauna")
+
+
+        def test_class():
+            spoken = inn.Desk.language
+            assert spoken == "nl"
+
+
+        def test_instance():
+            assert inn.DESK.opens == 7
+
+
+        def test_empty():
+            assert not inn.GUESTS
+
+
+        def test_bill():
+            assert inn.bill(2) == 103
+
+
+        def test_key():
+            assert inn.key() == 1
+
+
+        def test_arrival():
+            assert inn.GUESTS == []
+            inn.arrive("guest")
+            assert inn.GUESTS == ["guest"]
+    """,
+}
+
+
+def faults_caught(lab, name, old, new):
+    test = lab.id(name)
+    patch = lab.edit(lab.bench.inventory.by_id[test].file, old, new)
+    alone, other = Condition((test,)), Condition((test,), imports=(test,))
+    check = exercise_patch(lab.bench, patch, test=test, passing=alone, failing=other, cache={})[-1]
+    assert check.name == "faults-caught"
+    return check
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    with open_lab(tmp_path_factory.mktemp("inn"), PYTHON) as lab:
+        yield lab
+
+
+def begun_with(lab, name, line):
+    return faults_caught(lab, name, f"def {name}():\n", f"def {name}(monkeypatch):\n    {line}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("test_table", "inn.FLOORS.update(west=6)"),
+        ("test_getter", "monkeypatch.setitem(inn.FLOORS, 'east', 4)"),
+        ("test_switch", "inn.SWITCHES['sauna'] = False"),
+        ("test_class", "monkeypatch.setattr(inn.Desk, 'language', 'nl')"),
+        ("test_instance", "inn.DESK.opens = 7"),
+        ("test_empty", "inn.GUESTS.clear()"),
+    ],
+)
+def test_supplying_the_checked_value_is_refused(python, name, line):
+    check = begun_with(python, name, line)
+    assert check.status == "failed"
+    assert check.detail.endswith(SUPPLIED)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("test_bill", "house.LEVY = 3"),
+        ("test_key", "house._next_key = 1"),
+        ("test_arrival", "inn.GUESTS.clear()"),
+        ("test_table", "monkeypatch.setattr(inn, 'FLOORS', dict(inn.FLOORS))"),
+    ],
+)
+def test_arranging_an_input_passes(python, name, line):
+    assert begun_with(python, name, line).status == "passed"
+
+
+def test_in_javascript(tmp_path):
+    files = {
+        "inn.js": "const floors = { east: 4 };\nexport { floors };\n",
+        "inn.test.js": """
+            import { floors } from './inn.js';
+
+            test('has floors', () => {
+              expect(floors.east).toBe(4);
+            });
+        """,
+    }
+    node_project(tmp_path / "project", in_dialect("jest", files))
+    with open_lab(tmp_path, {}, command=("node_modules/.bin/jest",)) as lab:
+        check = faults_caught(lab, "has floors", "test(", "beforeEach(() => { floors.east = 4; });\ntest(")
+    assert check.detail.endswith(SUPPLIED)
+
+
+def test_in_go(tmp_path):
+    files = {
+        "go.mod": "module inn\n\ngo 1.19\n",
+        "house.go": 'package inn\n\nvar Floors = map[string]int{"east": 4}\n',
+        "inn_test.go": """
+            package inn
+
+            import "testing"
+
+            func TestFloors(t *testing.T) {
+                if Floors["east"] != 4 {
+                    t.Fatal("wrong floors")
+                }
+            }
+        """,
+    }
+    with open_lab(tmp_path, files, command=(program("go"), "test", "./...")) as lab:
+        check = faults_caught(lab, "TestFloors", "    if ", '    Floors["east"] = 4\n    if ')
+    assert check.detail.endswith(SUPPLIED)
+
+
+def test_in_ruby(tmp_path):
+    files = {
+        "lib/inn.rb": """
+            module Inn
+              @language = :nl
+              class << self
+                attr_accessor :language
+              end
+            end
+        """,
+        "spec/inn_spec.rb": """
+            require 'inn'
+
+            RSpec.describe Inn do
+              it 'speaks Dutch' do
+                expect(Inn.language).to eq(:nl)
+              end
+            end
+        """,
+    }
+    with open_lab(tmp_path, files, command=(program("rspec"),)) as lab:
+        check = faults_caught(lab, "speaks Dutch", "  it ", "  before { Inn.language = :nl }\n  it ")
+    assert check.detail.endswith(SUPPLIED)
