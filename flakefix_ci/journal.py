@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import json
 import math
-import os
 import re
 import threading
 import uuid
@@ -15,84 +14,37 @@ from pathlib import Path
 from typing import Any, Self
 
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
-from flakefix_ci.secrets import looks_secret
+from flakefix_ci.secrets import redact, redact_data, redact_diff
 
 VERSION = 1
 EVENTS = "events.jsonl"
-REDACTED = "[redacted]"
 
 Event = dict[str, Any]
-
-# No pattern matches a quote or half an escape, so that JSON stays valid when it is redacted.
-_TOKEN = re.compile(
-    r"""(?:(?<![A-Za-z0-9])|(?<=\\[nt])|(?<=[0-9]m))(?:  # also just after an escaped line end or a colour code
-      gl(?:pat|cbt|dt|rt|rtr|ptt|ft|imt|agent|oas|soat|ffct|wt)-[\w-]{16,}(?:\.[\w-]+)*
-    | sk-(?:ant|proj)-[\w-]{16,}
-    | gh[pousr]_[A-Za-z0-9]{30,} | github_pat_\w{30,}
-    | (?:AKIA|ASIA)[A-Z0-9]{16}\b | AIza[\w-]{35}
-    | xox[abeprs]-[\w-]{16,} | pypi-AgE[\w-]{30,} | npm_[A-Za-z0-9]{36}
-    | (?<![_-])eyJ[\w-]{8,2000}+\.eyJ[\w-]{8,}+\.[\w-]*
-    )
-    | -----BEGIN[A-Z ]{1,20}PRIVATE\ KEY-----(?:[A-Za-z0-9+/=\s]|\\[rn])*+(?:-----END[A-Z ]{1,20}PRIVATE\ KEY-----)?""",
-    re.VERBOSE | re.ASCII,
-)
-_URL_PASSWORD = re.compile(r"""(://[^\s/:@"'\\]*+:)[^\s/"'\\]+(?=@)""")
-_HEADER = re.compile(
-    r"((?:authorization: {0,3}(?:bearer|basic|token) |(?:private-token|job-token|x-api-key): {0,3}))[\w.+/=~-]{8,}",
-    re.IGNORECASE,
-)
-
-
-def redact(text: str) -> str:
-    """The text without the values of secret variables, well-known kinds of token, and passwords in URLs."""
-    return _redact(text, _secret_values())
-
-
-def _secret_values() -> list[str]:
-    # A short value such as `true` is no secret, and hiding it would ruin the text around it.
-    values = {os.environ[name].strip() for name in os.environ if looks_secret(name)}
-    spellings = {each for value in values if len(value) >= 8 for each in (value, json.dumps(value)[1:-1])}
-    return sorted(spellings, key=len, reverse=True)
-
-
-def _without(text: str, secrets: list[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, REDACTED)
-    return text
-
-
-def _redact(text: str, secrets: list[str]) -> str:
-    text = _TOKEN.sub(REDACTED, _without(text, secrets))
-    return _HEADER.sub(rf"\1{REDACTED}", _URL_PASSWORD.sub(rf"\1{REDACTED}", text))
 
 
 def plain(value: object) -> Any:
     """The value in JSON's own types."""
-    return _plain(value, str)
-
-
-def _plain(value: object, clean: Callable[[str], str]) -> Any:
     match value:
         case Enum():
-            return _plain(value.value, clean)
+            return plain(value.value)
         case None | int():
             return value
         case float():
             return value if math.isfinite(value) else None
         case bytes():
-            return clean(value.decode(errors="replace"))
+            return value.decode(errors="replace")
         case date():
             return value.isoformat()
         case Mapping():
-            return {clean(str(key)): _plain(each, clean) for key, each in value.items()}
+            return {str(key): plain(each) for key, each in value.items()}
         case list() | tuple():
-            return [_plain(each, clean) for each in value]
+            return [plain(each) for each in value]
         case Set():
-            members = [_plain(each, clean) for each in value]
+            members = [plain(each) for each in value]
             return sorted(members, key=lambda each: (0, each) if isinstance(each, int | float) else (1, str(each)))
     if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name), clean) for field in dataclasses.fields(value)}
-    return clean(str(value))
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return str(value)
 
 
 class Journal:
@@ -138,8 +90,7 @@ class Journal:
             self._listeners.append(listener)
 
     def emit(self, event: str, /, **fields: object) -> None:
-        secrets = _secret_values()
-        body = _plain(fields, lambda text: _redact(text, secrets))
+        body = redact_data(plain(fields))
         with self._lock:
             self._seq += 1
             now = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -151,12 +102,11 @@ class Journal:
                 listener(record)
 
     def write(self, name: str, text: str) -> Path:
-        """Store a file in the run's folder. A reader sees all of it or none.
-
-        A `.patch` or `.diff` loses only the values of secret variables. Tests are full of made-up passwords and
-        tokens, and with those hidden it would no longer apply.
-        """
-        text = _without(text, _secret_values()) if name.endswith((".patch", ".diff")) else redact(text)
+        """Store a file in the run's folder. A reader sees all of it or none. A patch still applies, and JSON parses."""
+        if name.endswith(".json"):
+            text = json.dumps(redact_data(json.loads(text)), indent=2) + "\n"
+        else:
+            text = redact_diff(text) if name.endswith((".patch", ".diff")) else redact(text)
         path = self.run_dir / name
         if not path.resolve().is_relative_to(self.run_dir.resolve()):
             raise ValueError(f"{name!r} is outside the run's folder")

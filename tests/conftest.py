@@ -2,6 +2,13 @@ import os
 
 import pytest
 
+from flakefix_ci import secrets
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_of_earlier_tests(monkeypatch):
+    monkeypatch.setattr(secrets, "_known", secrets._Known())
+
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.domain.patches import Edit
-from flakefix_ci.journal import Journal, plain, read_events, redact
+from flakefix_ci.journal import Journal, plain, read_events
+from flakefix_ci.secrets import redact
 
 TOKEN = "glpat-" + "dummy" * 4
 
@@ -88,9 +89,9 @@ def test_redacted_json_is_still_json(texts):
 
 def test_a_patch_keeps_the_made_up_passwords_of_its_source(tmp_path, monkeypatch):
     monkeypatch.setenv("DEPLOY_SECRET", "dummy-secret")
-    journal, text = Journal(tmp_path), " db://user:password@host dummy-secret"
-    assert journal.write("fix.patch", text).read_text() == " db://user:password@host [redacted]"
-    assert journal.write("handoff.md", text).read_text() == " db://user:[redacted]@host [redacted]"
+    journal, text = Journal(tmp_path), "+db://user:password@host dummy-secret"
+    assert journal.write("fix.patch", text).read_text() == "+db://user:password@host [redacted]"
+    assert journal.write("handoff.md", text).read_text() == "+db://user:[redacted]@host [redacted]"
 
 
 def test_write_keeps_line_ends_and_stays_inside(tmp_path):

@@ -23,8 +23,9 @@ from flakefix_ci.agents.task import Answer, Task
 from flakefix_ci.config import Agents
 from flakefix_ci.domain.findings import Spend
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.journal import Journal, redact
+from flakefix_ci.journal import Journal
 from flakefix_ci.resources import resource
+from flakefix_ci.secrets import redact
 
 RECORD_VERSION = 1
 _SUBJECTS = ("file_path", "pattern", "path")

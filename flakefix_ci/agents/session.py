@@ -19,7 +19,7 @@ from flakefix_ci.agents.access import HOW_TO_GET_ACCESS, environment, provider
 from flakefix_ci.agents.task import Answer, Image, Status, Task, Tool, ToolError
 from flakefix_ci.config import Agents
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.journal import redact
+from flakefix_ci.secrets import redact
 
 _REFUSED = (401, 403)
 _GRACE = 10.0

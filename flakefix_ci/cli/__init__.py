@@ -75,7 +75,7 @@ class _Commands(click.Group):
 
 def _printable(text: str) -> str:
     """Errors quote test names and logs, which may hold secrets or terminal escapes."""
-    from flakefix_ci.journal import redact
+    from flakefix_ci.secrets import redact
 
     return printable(redact(text), keep="\n\t")
 

@@ -9,11 +9,11 @@ import click
 from flakefix_ci.cli.local import Project, WithTestCommand, suite_options
 from flakefix_ci.domain.findings import Reproduction
 from flakefix_ci.domain.text import printable
-from flakefix_ci.journal import redact
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.replay import replay_command
 from flakefix_ci.nightly import hunt as hunting
 from flakefix_ci.nightly.summary import Document, hunted
+from flakefix_ci.secrets import redact, redact_data
 from flakefix_ci.workspace import Repository
 
 _LONGEST_REPLAY = 10
@@ -44,7 +44,9 @@ def hunt(since: str | None, salt: int, suite_name: str | None, wants_json: bool,
 
         catch = hunting.hunt(bench, first, salt, lambda text: click.echo(printable(redact(text)), err=True))
         found = hunted(catch, replay, lambda find: not {find.test, *find.culprits}.isdisjoint(first))
-    click.echo(redact(json.dumps(found, indent=2) if wants_json else _as_text(found, compared=bool(since))))
+    click.echo(
+        json.dumps(redact_data(found), indent=2) if wants_json else redact(_as_text(found, compared=bool(since)))
+    )
     if not catch.trials or any(each["changed"] or not since for each in found["finds"]):
         raise click.exceptions.Exit(1)
 

@@ -70,13 +70,13 @@ def plan(refresh: bool, wants_json: bool, **flags: Any) -> None:
     """Print the business flows to test, as YAML that you can edit and name in `qa.plan`."""
     import yaml
 
-    from flakefix_ci.journal import redact
     from flakefix_ci.report.terminal import Progress
+    from flakefix_ci.secrets import redact_data
 
     with _project(**flags) as project, Progress() as progress:
         project.journal.subscribe(progress)
         made = project.plan(refresh=refresh)
-    document = json.loads(redact(json.dumps(made.as_json())))
+    document = redact_data(made.as_json())
     click.echo(json.dumps(document, indent=2) if wants_json else yaml.safe_dump(document, sort_keys=False).rstrip())
     if not made.flows:
         click.echo(printable(f"Incomplete. {made.problem or 'The plan has no flows.'}"), err=True)

@@ -8,10 +8,10 @@ from flakefix_ci.cli.local import Project, WithTestCommand, suite_options
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.domain.text import printable
 from flakefix_ci.domain.trials import Condition
-from flakefix_ci.journal import redact
 from flakefix_ci.lab.notebook import with_hash_seed
 from flakefix_ci.lab.wording import describe
 from flakefix_ci.repair.targets import resolve
+from flakefix_ci.secrets import redact
 
 _SECONDS = click.FloatRange(0, 60)
 

@@ -13,8 +13,9 @@ from flakefix_ci.config import load_settings
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import one_line, printable
 from flakefix_ci.hosts.gitlab.context import TOKEN_VARIABLE, Context
-from flakefix_ci.journal import plain, redact
+from flakefix_ci.journal import plain
 from flakefix_ci.report.terminal import Progress
+from flakefix_ci.secrets import redact_data
 from flakefix_ci.upkeep import brain, docs
 from flakefix_ci.upkeep import review as reviewing
 from flakefix_ci.upkeep.visit import Outcome, Visit
@@ -110,7 +111,7 @@ def _check(agent: str, context: Context) -> None:
 
 
 def _finish(visit: Visit, outcomes: Iterable[Outcome], wants_json: bool) -> NoReturn:
-    results = json.loads(redact(json.dumps(plain(list(outcomes)))))
+    results = redact_data(plain(list(outcomes)))
     ending = max((each["outcome"] for each in results), key=list(STATUSES).index, default="nothing-to-do")
     crew = visit.started
     spent = {"cost_usd": crew.cost_usd if crew else 0.0, "run_dir": str(crew.journal.run_dir) if crew else None}

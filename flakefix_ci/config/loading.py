@@ -10,6 +10,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from flakefix_ci import secrets
 from flakefix_ci.config.tables import Settings, Suite
 from flakefix_ci.config.values import (
     read_lines,
@@ -36,6 +37,7 @@ def load_settings(root: Path, flags: Mapping[str, object] = {}, environ: Mapping
     suite_keys = dict(_readers(Suite))
     known = dict(_readers(Settings)) | suite_keys
     document = _read_file(root / FILE)
+    secrets.learn([document, flags])
     tables: list[dict[str, object]] = document.pop("suite", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise UsageError(f"`suite` in {FILE} must be a list of tables. Start each suite with the line [[suite]].")
@@ -53,6 +55,10 @@ def load_settings(root: Path, flags: Mapping[str, object] = {}, environ: Mapping
         if any(suite.name == other.name for other in suites):
             raise UsageError(f"Two suites in {FILE} are called {suite.name!r}. Give each its own `name`.")
         suites.append(suite)
+        secrets.learn(suite.command)
+        for folder in {root, root / suite.folder}:
+            for path in folder.glob("*.env*"):
+                secrets.learn_env_file(path)
     return replace(_fill(Settings(), stored | given), suites=tuple(suites))
 
 

@@ -5,7 +5,7 @@ import textwrap
 
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.text import one_line, printable, slug
-from flakefix_ci.journal import redact
+from flakefix_ci.secrets import redact
 from flakefix_ci.workspace import BRANCH_PREFIX, TRAILER
 
 
@@ -22,11 +22,13 @@ def commit_message(result: Result) -> str:
             f"{proof.after.failures} of {proof.after.runs} after."
         )
     wrapped = (
-        textwrap.fill(printable(" ".join(text.split())), 72, break_long_words=False, break_on_hyphens=False)
+        textwrap.fill(printable(" ".join(redact(text).split())), 72, break_long_words=False, break_on_hyphens=False)
         for text in paragraphs
         if text
     )
-    message = "\n\n".join([one_line(attempt.patch.title, 72), *wrapped, f"{TRAILER}: {printable(result.test or '')}"])
+    message = "\n\n".join(
+        [one_line(redact(attempt.patch.title), 72), *wrapped, f"{TRAILER}: {printable(result.test or '')}"]
+    )
     return plain_message(message)
 
 

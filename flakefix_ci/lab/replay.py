@@ -11,6 +11,7 @@ from flakefix_ci.domain.findings import Reproduction
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.statistics import rate_lower_bound
 from flakefix_ci.runners.launch import split_assignments
+from flakefix_ci.secrets import shell_line
 
 
 def replay_command(bench: Bench, reproduction: Reproduction) -> str:
@@ -18,9 +19,9 @@ def replay_command(bench: Bench, reproduction: Reproduction) -> str:
     plain = reproduction.certain and bench.runner.plain_command(reproduction.failing, bench.inventory)
     if plain and reproduction.minimal and bench.fails_plainly(reproduction.failing, plain):
         assignments, words = split_assignments(plain)
-        line = " ".join([*(f"{name}={shlex.quote(value)}" for name, value in assignments.items()), shlex.join(words)])
+        line = shell_line([*(f"{name}={value}" for name, value in assignments.items()), *words])
     else:
-        line = shlex.join([*_program(), "replay", *_options(bench, reproduction), "--", *bench.launcher.command])
+        line = shell_line([*_program(), "replay", *_options(bench, reproduction), "--", *bench.launcher.command])
     folder = bench.sandbox.origin / bench.suite.folder
     return line if folder.resolve() == Path.cwd() else f"(cd {shlex.quote(os.path.relpath(folder))} && {line})"
 

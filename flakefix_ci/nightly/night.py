@@ -13,7 +13,6 @@ from flakefix_ci.hosts.gitlab import ApiError, marker, resume
 from flakefix_ci.hosts.gitlab.ledger import LABEL
 from flakefix_ci.hosts.gitlab.shift import Shift
 from flakefix_ci.hosts.gitlab.values import Item
-from flakefix_ci.journal import redact
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.nightly import child, quarantine, summary
 from flakefix_ci.nightly.codec import decode, encode
@@ -28,6 +27,7 @@ from flakefix_ci.nightly.tasks import Handover, Task, carry_out, plan
 from flakefix_ci.repair.recon import suites_of
 from flakefix_ci.report import html, markdown
 from flakefix_ci.report.joblog import JobLog
+from flakefix_ci.secrets import redact, redact_data
 from flakefix_ci.workspace import Sandbox
 
 FOLDER = "nightly"
@@ -256,7 +256,7 @@ class Night:
             "report_url": f"{context.job_url}/artifacts/file/flakefix-runs/{FOLDER}/report.html",
             "url": None,
         }
-        found = dict(json.loads(redact(json.dumps(found))))
+        found = dict(redact_data(found))
         text = markdown.render("overview.md.j2", night=found)
         self._keep("overview.md", text)
         if self._shift.may_write:

@@ -13,7 +13,7 @@ from flakefix_ci.domain.findings import Failure
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.domain.trials import Condition
-from flakefix_ci.journal import Journal, redact
+from flakefix_ci.journal import Journal
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.notebook import Notebook
 from flakefix_ci.qa.app import App
@@ -22,6 +22,7 @@ from flakefix_ci.qa.kit import Site
 from flakefix_ci.qa.kit.site import PASSWORD_VARIABLE
 from flakefix_ci.qa.plans import Flow
 from flakefix_ci.qa.steps import arguments
+from flakefix_ci.secrets import redact
 from flakefix_ci.workspace import Repository, Sandbox
 
 _FOLDER = "flakefix_qa_trial"

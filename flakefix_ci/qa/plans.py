@@ -16,10 +16,11 @@ from flakefix_ci.agents import Crew, Task, quoted
 from flakefix_ci.config import Role, refuse_newer
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.journal import plain, redact
+from flakefix_ci.journal import plain
 from flakefix_ci.qa.memory import Memory
 from flakefix_ci.qa.recon import Digest
 from flakefix_ci.resources import resource
+from flakefix_ci.secrets import redact_data
 
 VERSION = 1
 MAX_FILE_BYTES = 200_000
@@ -128,7 +129,7 @@ def make_plan(digest: Digest, commit: str, crew: Crew, role: Role, memory: Memor
     if not plan.flows:
         return Plan(problem="The model found no flow to test. Write a plan by hand.")
     for name in (path.name, "plan.json"):
-        memory.keep(name, redact(json.dumps(plan.as_json(), indent=2)) + "\n")
+        memory.keep(name, json.dumps(redact_data(plan.as_json()), indent=2) + "\n")
     return plan
 
 

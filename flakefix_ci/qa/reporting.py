@@ -13,13 +13,14 @@ import junitparser
 from flakefix_ci.config import refuse_newer
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import printable
-from flakefix_ci.journal import Journal, plain, redact
+from flakefix_ci.journal import Journal, plain
 from flakefix_ci.qa.findings import SEVERITIES, Finding, FlowResult, Verdict, worst
 from flakefix_ci.qa.keeping import Kept
 from flakefix_ci.qa.screens import Screen
 from flakefix_ci.qa.steps import ACTIONS, arguments, describe
 from flakefix_ci.report import html
 from flakefix_ci.resources import resource
+from flakefix_ci.secrets import redact_data
 
 VERSION = 1
 JSON, HTML, JUNIT = "qa.json", "report.html", "junit.xml"
@@ -73,7 +74,7 @@ def document(results: Results, run_dir: Path) -> Document:
         "findings": sorted(findings, key=lambda each: (not each["confirmed"], SEVERITIES.index(each["severity"]))),
         "screens": results.screens,
     }
-    redacted: Document = json.loads(redact(json.dumps(plain(whole))))
+    redacted: Document = redact_data(plain(whole))
     return redacted
 
 

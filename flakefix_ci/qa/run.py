@@ -24,7 +24,7 @@ from flakefix_ci.qa.reporting import Document, Results
 from flakefix_ci.qa.routes import Routes
 from flakefix_ci.qa.screens import Album
 from flakefix_ci.qa.tester import Tester
-from flakefix_ci.secrets import looks_secret
+from flakefix_ci.secrets import redact_fields
 
 _DIGEST_LIMIT = 12_000
 
@@ -174,5 +174,5 @@ def _session(app: App, chromium: Chromium, signed_in: bool) -> Iterator[Driver]:
                 f"Cannot open the app and sign in: {one_line(str(error), 300)} "
                 "Check `qa.url`, `qa.origins`, [qa.login] and QA_PASSWORD."
             ) from None
-        driver.is_secret = looks_secret
+        driver.redact = redact_fields
         yield driver

@@ -27,7 +27,7 @@ class Casework:
     """This cycle's."""
 
     def ask(self, *tasks: Task) -> list[Answer]:
-        answers = self.crew.run_all([replace(task, text=self.desk.scrub(task.text)) for task in tasks])
+        answers = self.crew.run_all(tasks)
         self.answers += answers
         return answers
 

@@ -2,20 +2,15 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from flakefix_ci.agents.gate import is_hidden
 from flakefix_ci.domain.patches import Edit, Patch
-from flakefix_ci.journal import REDACTED
-from flakefix_ci.secrets import looks_secret
+from flakefix_ci.secrets import learn_env_file
 from flakefix_ci.workspace import Repository, Sandbox
 from flakefix_ci.workspace.mirror import remove
 from flakefix_ci.workspace.plumbing import parents
-
-_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*["']?([^\s"']{8,})""", re.MULTILINE)
-_MAX_ENV_BYTES = 100_000
 
 
 @contextlib.contextmanager
@@ -27,7 +22,6 @@ def open_desk(repository: Repository, base: str) -> Iterator["Desk"]:
 class Desk:
     def __init__(self, sandbox: Sandbox, tracked: frozenset[str]) -> None:
         self.root, self._sandbox = sandbox.root, sandbox
-        self._secrets: set[str] = set()
         self._clear(tracked)
         self._untouched = self._stamps()
         self.files = frozenset(self._untouched)
@@ -58,12 +52,6 @@ class Desk:
                 (self.root / path).parent.mkdir(parents=True, exist_ok=True)
                 (self.root / path).write_bytes(content)
 
-    def scrub(self, text: str) -> str:
-        """The text without the secrets of the project's .env files, which tests can load and print."""
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = text.replace(secret, REDACTED)
-        return text
-
     def _clear(self, tracked: frozenset[str]) -> None:
         kept = tracked | {folder for path in tracked for folder in parents(path)}
         for folder, folders, files in os.walk(self.root):
@@ -72,9 +60,7 @@ class Desk:
                 leaves = full.is_symlink() and not Path(os.path.realpath(full)).is_relative_to(self.root)
                 if path in kept and not is_hidden(path) and not leaves:
                     continue
-                if ".env" in full.name and full.is_file() and full.stat().st_size < _MAX_ENV_BYTES:
-                    found = _ASSIGNMENT.findall(full.read_text(encoding="utf-8-sig", errors="replace"))
-                    self._secrets.update(value for name, value in found if looks_secret(name))
+                learn_env_file(full)
                 remove(full)
 
     def _stamps(self) -> dict[str, tuple[int, ...]]:

@@ -103,7 +103,6 @@ class Fixer:
             if said is None:
                 checks.append(Check("answer", "failed", f"{answer.detail} Finish the step, then answer."))
             checks = checks or self._checked(patch, last)
-            checks = [replace(check, detail=case.desk.scrub(check.detail)) for check in checks]
             feedback = objections(checks)
             journal.emit("tried", **where, passed=not feedback, checks=checks)
             if said and not feedback:
@@ -141,7 +140,7 @@ class Fixer:
             return "That is not one of the project's commands."
         finished = case.job.bench.shell(line, confine(case.desk.changes(), case.job.allowlist)[0])
         ending = "It timed out." if finished.status is None else f"Exit status {finished.status}."
-        return f"{ending}\n{quoted('output', case.desk.scrub(finished.output), 12_000)}"
+        return f"{ending}\n{quoted('output', finished.output, 12_000)}"
 
     def _collect(self, said: dict[str, Any] | None) -> tuple[Patch, list[Check]]:
         """The fixer's edits as a patch, without any that it should not have been able to make."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from flakefix_ci import secrets
 from flakefix_ci.domain.findings import Failure
 from flakefix_ci.domain.suites import Case
 from flakefix_ci.journal import Journal
@@ -28,6 +29,9 @@ class Job:
     """Why the project's tests cannot run here, if so. Then the bench only reads files and runs checks."""
     must_reproduce: bool = False
     """Nothing else shows that the test is flaky on this commit, so only the lab's word justifies a repair."""
+
+    def __post_init__(self) -> None:
+        secrets.keep_exact([self.failure.test, *(() if self.obstacle else self.bench.inventory.ids)])
 
     @property
     def target(self) -> Case:

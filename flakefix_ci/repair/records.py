@@ -9,10 +9,11 @@ from dataclasses import fields, replace
 
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.findings import Result, Spend
-from flakefix_ci.journal import Event, Journal, redact
+from flakefix_ci.journal import Event, Journal
 from flakefix_ci.report import html
 from flakefix_ci.report.document import Document, document
 from flakefix_ci.report.markdown import render
+from flakefix_ci.secrets import keep_exact
 from flakefix_ci.stopping import KillSwitch
 from flakefix_ci.workspace import Repository
 
@@ -85,6 +86,7 @@ def _record(
 ) -> Document:
     started = time.monotonic()
     spending = watch_spending(journal)  # money is spent however the run ends
+    keep_exact([test or ""])
     journal.emit("start", test=test or "", commit=base)
     try:
         result = work()
@@ -106,9 +108,7 @@ def _record(
     )
     if found["proof"]:
         journal.write("fix.patch", found["attempts"][-1]["diff"])
-    text = redact(json.dumps(found, indent=2)) + "\n"
-    clean: Document = json.loads(text)
-    journal.write("result.json", text)
-    journal.write("handoff.md", render("handoff.md.j2", result=clean))
-    journal.emit("result", result=clean)
-    return clean
+    journal.write("result.json", json.dumps(found))
+    journal.write("handoff.md", render("handoff.md.j2", result=found))
+    journal.emit("result", result=found)
+    return found

@@ -8,6 +8,7 @@ from flakefix_ci.domain.findings import Attempt, Diagnosis, Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.trials import Condition
 from flakefix_ci.journal import plain
+from flakefix_ci.secrets import redact_data
 
 VERSION = 1
 Document = dict[str, Any]
@@ -39,7 +40,8 @@ def document(result: Result, *, run_dir: Path, commit: str, seconds: float, diff
             "seconds": round(seconds, 1),
         }
     )
-    return found
+    # Before any view escapes or shortens a secret beyond recognition.
+    return dict(redact_data(found))
 
 
 def _reproduction(diagnosis: Diagnosis) -> Document:

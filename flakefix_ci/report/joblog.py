@@ -6,8 +6,9 @@ import time
 from typing import Self
 
 from flakefix_ci.domain.text import one_line, printable
-from flakefix_ci.journal import Event, redact
+from flakefix_ci.journal import Event
 from flakefix_ci.report.terminal import Progress
+from flakefix_ci.secrets import redact
 
 _ERASE = "\x1b[0K"
 

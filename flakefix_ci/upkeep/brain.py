@@ -20,10 +20,10 @@ from flakefix_ci.hosts.gitlab import ApiError, Client
 from flakefix_ci.hosts.gitlab.shift import Shift
 from flakefix_ci.repair.desk import Desk
 from flakefix_ci.report.markdown import code, prose
+from flakefix_ci.secrets import Screen
 from flakefix_ci.upkeep import diffs
 from flakefix_ci.upkeep.diffs import Piece
 from flakefix_ci.upkeep.outbox import Branch, Outbox, Request
-from flakefix_ci.upkeep.secrets import Screen
 from flakefix_ci.upkeep.sync import LOCK_FILES, sync
 from flakefix_ci.upkeep.visit import Outcome, Visit
 from flakefix_ci.upkeep.wording import sentence

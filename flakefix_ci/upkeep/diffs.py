@@ -10,7 +10,7 @@ from flakefix_ci.agents import quoted
 from flakefix_ci.agents.gate import is_hidden
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import printable
-from flakefix_ci.journal import REDACTED, redact
+from flakefix_ci.secrets import REDACTED, redact
 from flakefix_ci.workspace.history import FileDiff
 
 MAX_CHARACTERS = 20_000_000

@@ -10,8 +10,8 @@ from flakefix_ci.agents import Answer, Task, quoted
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.text import printable
 from flakefix_ci.guards.allowlist import TESTS
-from flakefix_ci.journal import REDACTED, redact
 from flakefix_ci.repair.desk import Desk
+from flakefix_ci.secrets import REDACTED, redact
 from flakefix_ci.upkeep import diffs
 from flakefix_ci.upkeep.diffs import Piece
 from flakefix_ci.upkeep.outbox import Branch, Outbox, Request
@@ -61,7 +61,7 @@ class Writer:
         pages = "\n".join(printable(path) for path in sorted(desk.files) if not refusal(path))
         text = f"{quoted('the pages that you may edit', pages)}\n\nThe code has changed:\n\n{diffs.shown(part)}"
         settings = self._settings.docs
-        task = Task("docs-writer", desk.scrub(text), settings.agent, cwd=desk.root, writable=("*",), refusal=refusal)
+        task = Task("docs-writer", text, settings.agent, cwd=desk.root, writable=("*",), refusal=refusal)
         answer = self._visit.crew.run(task)
         edited = {edit.path for edit in desk.changes().edits}
         claims = answer.value["edits"] if answer.value else []

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from flakefix_ci.config import refuse_newer
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.hosts.gitlab import ApiError, Client
-from flakefix_ci.journal import redact
+from flakefix_ci.secrets import redact_data
 
 VERSION = 1
 _FILE = "state.json"
@@ -83,7 +83,7 @@ class Memory:
         return covered if isinstance(covered, str) else None
 
     def keep(self, state: Mapping[str, object]) -> None:
-        text = redact(json.dumps({"version": VERSION, **state}))
+        text = json.dumps(redact_data({"version": VERSION, **state}))
         kept = {name: value for name, value in json.loads(text).items() if name != "version"}
         if kept != self.state and not self._read_only:
             self._store.write(self._name, text.encode())

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from flakefix_ci.agents import Answer, Task, quoted
 from flakefix_ci.domain.text import one_line, printable
-from flakefix_ci.journal import redact
 from flakefix_ci.repair.desk import open_desk
+from flakefix_ci.secrets import redact
 from flakefix_ci.upkeep import diffs
 from flakefix_ci.upkeep.diffs import Piece
 from flakefix_ci.upkeep.visit import Finding, Visit
@@ -67,7 +67,7 @@ def read(visit: Visit, base: str, head: str, intent: str, earlier: Review) -> tu
         with open_desk(visit.repository, head) as desk:
             for number, part in enumerate(parts, 1):
                 text = f"{background}\n\nReview part {number} of {len(parts)} of the diff:\n\n{diffs.shown(part)}"
-                task = Task("code-reviewer", desk.scrub(text), settings.review.agent, f"part {number}", cwd=desk.root)
+                task = Task("code-reviewer", text, settings.review.agent, f"part {number}", cwd=desk.root)
                 answer = visit.crew.run(task)
                 if answer.value is not None:
                     _take(review, part, answer.value["findings"])

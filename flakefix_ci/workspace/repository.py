@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self
 
+from flakefix_ci import secrets
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.workspace.plumbing import COMMITTER_EMAIL, REGULAR, SUBMODULE, SYMLINK, Git, GitError, check_layout
@@ -15,6 +16,9 @@ BRANCH_PREFIX = "flakefix/"
 TRAILER = "Flakefix-Test"
 AGENT_TRAILER = "Flakefix-Agent"
 """In place of TRAILER, on a commit that fixes no test."""
+
+_SOURCE_FILES = ("*.py", "*.[jt]s", "*.[jt]sx", "*.[cm][jt]s", "*.vue", "*.go", "*.rb", "*.java", "*.kt", "*.groovy")
+_PUBLIC_VARIABLES = ("CI_PROJECT_URL", "CI_DEFAULT_BRANCH", "CI_COMMIT_REF_NAME")
 
 _File = tuple[int, bytes]
 """A mode and a content."""
@@ -25,6 +29,7 @@ class Repository:
         self.root = root
         self.git_dir = git_dir
         self._git = Git(root)
+        self._matching = Git(root, env={"GIT_LITERAL_PATHSPECS": "0"})
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -41,7 +46,31 @@ class Repository:
             ) from error
         if git.ask("rev-parse", "--verify", "--quiet", "HEAD") is None:
             raise UsageError(f"The repository at {root} has no commits. Commit the project first.")
-        return cls(root, git_dir)
+        repository = cls(root, git_dir)
+        secrets.add_project(root, repository.spells)
+        return repository
+
+    def spells(self, text: str) -> bool:
+        """Whether the text occurs in HEAD's source code, in a path, or in the name of a branch or of the project.
+
+        Settings and CI files do not count: they are where passwords are kept.
+        """
+        if "\n" in text:
+            return False
+        with suppress(InfrastructureError):
+            names = [
+                str(self.root),
+                *(os.environ.get(each, "") for each in _PUBLIC_VARIABLES),
+                self._git.text("for-each-ref", "--format=%(refname)", "refs/heads"),
+                *self.files("HEAD"),
+            ]
+            if any(text in name for name in names):
+                return True
+            # On stdin, since others can read a command line. Git answers "no" by failing.
+            search = ("grep", "--quiet", "--fixed-strings", "-f", "-", "HEAD", "--", *_SOURCE_FILES)
+            self._matching.run(*search, stdin=os.fsencode(text))
+            return True
+        return False
 
     def head(self) -> str:
         return self.resolve("HEAD")

@@ -15,7 +15,7 @@ from flakefix_ci.qa.recon import Digest
 from flakefix_ci.qa.replay import replay
 from flakefix_ci.qa.routes import Routes
 from flakefix_ci.qa.screens import Album
-from flakefix_ci.secrets import looks_secret
+from flakefix_ci.secrets import redact_fields
 from tests.support.apps import PASSWORD, Server, api, literal, text
 from tests.support.browser import chromium as program
 
@@ -144,7 +144,7 @@ def test_credentials_are_used_and_never_shown(app, session, tmp_path, monkeypatc
         <script>fetch('/me', {{headers: {{authorization: 'Bearer {token}'}}}}); console.error("{PASSWORD}")</script>"""
     app.pages["/me"] = lambda request: json.dumps({"sent": request.headers["authorization"], "apiKey": "k-123"})
     with session(login=Login("/login", "ada")) as driver:
-        driver.is_secret, agent = looks_secret, Agent(driver, tmp_path)
+        driver.redact, agent = redact_fields, Agent(driver, tmp_path)
         said = [
             agent("look"),
             agent("api_request", method="GET", path="/me"),

@@ -2,8 +2,8 @@
 
 import pytest
 
+from flakefix_ci.secrets import Screen
 from flakefix_ci.upkeep.brain import add
-from flakefix_ci.upkeep.secrets import Screen
 from tests.support.gitlab import GitLab
 from tests.support.messages import answer, call
 from tests.support.projects import git, make_project

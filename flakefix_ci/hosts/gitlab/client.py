@@ -15,7 +15,7 @@ from urllib.parse import quote
 from flakefix_ci.hosts.gitlab.context import Clock, Context
 from flakefix_ci.hosts.gitlab.transport import ApiError, Rule, Transport
 from flakefix_ci.hosts.gitlab.values import Build, Commit, Item, Kind, Note, Pipeline, User
-from flakefix_ci.journal import redact
+from flakefix_ci.secrets import redact
 
 MAX_TEXT = 900_000
 _MAX_TITLE = 250

@@ -63,8 +63,8 @@ class Driver:
         self.traffic = Traffic(context, site)
         self.reply: Reply | None = None
         """That of the latest `api_request`."""
-        self.is_secret: Callable[[str], bool] = lambda name: False
-        """Whether to hide the text of a reply's field of that name."""
+        self.redact: Callable[[Any], Any] = lambda data: data
+        """Hides the secret fields of JSON or text. A saved test shows nothing to a model, and goes without."""
         self._unique = "q" + "".join(secrets.choice(string.ascii_lowercase) for _ in range(8))
         self._remembered: dict[str, str] = {}
         self._secrets: set[str] = set()
@@ -195,7 +195,7 @@ class Driver:
             case {"from": "literal", "value": value}:
                 text = as_text(self._expand(value))
             case {"from": "text", "target": target}:
-                text = as_text(self._find(target).evaluate(_TEXT))
+                text = as_text(self.redact(self._find(target).evaluate(_TEXT)))
             case {"from": "count", "target": target}:
                 text = str(self._find(target).count())
             case {"from": "url"}:
@@ -218,18 +218,18 @@ class Driver:
 
     @property
     def path(self) -> str:
-        return self.conceal(urlsplit(self.page.url)._replace(scheme="", netloc="").geturl())
+        return self.conceal(self.redact(urlsplit(self.page.url)._replace(scheme="", netloc="").geturl()))
 
     @property
     def faults(self) -> list[str]:
         """Server errors and uncaught exceptions, without the ids that differ from one session to the next."""
-        lines = (self.conceal(as_text(each))[:300] for each in self.traffic.faults)
+        lines = (self.conceal(self.redact(as_text(each)))[:300] for each in self.traffic.faults)
         return list(dict.fromkeys(re.sub(r"(?<=/)(\d+|[\da-f-]{16,})(?=[/ ])", ":id", each) for each in lines))
 
     def outline(self, target: Spec | None = None) -> str:
         """The accessibility tree, which holds the page's text as well as its controls."""
         with self._guarded():
-            return self.conceal(self._find(target or {"css": "body"}).aria_snapshot())
+            return self.conceal(self.redact(self._find(target or {"css": "body"}).aria_snapshot()))
 
     def picture(self) -> bytes:
         """A JPEG of the viewport, with whatever shows a credential painted over."""
@@ -260,7 +260,7 @@ class Driver:
             yield
         except (Error, IndexError) as error:
             # Playwright's errors quote what was typed.
-            raise StepError(self.conceal(str(error))[:1500]) from None
+            raise StepError(self.conceal(self.redact(str(error)))[:1500]) from None
 
     @contextmanager
     def _step(self) -> Iterator[None]:
@@ -350,17 +350,12 @@ class Driver:
         call = {"url": url, "options": options, "patience": self._loading_ms, "most": _MAX_REPLY}
         status, text = self.page.locator(":root").evaluate(_FETCH, call)
         try:
-            return Reply(method, path, status, json.loads(text, object_hook=self._without_secrets))
+            return Reply(method, path, status, self.redact(json.loads(text)))
         except (ValueError, RecursionError):
-            return Reply(method, path, status, text)
+            return Reply(method, path, status, self.redact(text))
 
     def _credentials(self, url: str) -> dict[str, str]:
         cookies = {each.get("name"): unquote(each.get("value", "")) for each in self._context.cookies(url)}
         echoed = {header: cookies[name] for name, header in _CSRF_COOKIES.items() if name in cookies}
         basic = self._basic if origin(url) == origin(self.site.url) else {}
         return self.traffic.credentials.get(origin(url), {}) | echoed | basic
-
-    def _without_secrets(self, fields: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: HIDDEN if isinstance(each, str) and self.is_secret(name) else each for name, each in fields.items()
-        }
