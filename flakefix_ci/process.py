@@ -1,24 +1,75 @@
-"""Child processes that leave nothing running."""
+"""Child processes, each under a supervisor that leaves nothing running and holds it to the rules in force."""
 
+import marshal
 import os
 import pwd
 import signal
+import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from flakefix_ci.domain.confinement import Rules
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
+from flakefix_ci.supervisor import family
 
 OUTPUT_LIMIT = 200_000
-_PATIENCE = 5.0
-"""Seconds to wait for killed processes to go. One stuck in the kernel may never do so."""
+TEARDOWN_SECONDS = 10.0
+"""How long an interrupted command has for its own clean-up, such as dropping its test database."""
+_SUPERVISOR = "import sys; sys.path.append(sys.argv[1]); from flakefix_ci.supervisor.main import main; main()"
+
+_rules: ContextVar[Rules] = ContextVar("rules", default=Rules())  # noqa: B039 (it is immutable)
+_hidden: tuple[str, ...] | None = None
+
+
+@contextmanager
+def confined(rules: Rules) -> Iterator[None]:
+    """Each Child that this thread starts in the block obeys the rules for as long as it lives."""
+    earlier = _rules.set(rules)
+    try:
+        yield
+    finally:
+        _rules.reset(earlier)
+
+
+@contextmanager
+def hiding(paths: Collection[str]) -> Iterator[None]:
+    """No Child started in the block can read those paths, or the environment or memory of any process but its own."""
+    global _hidden
+    earlier, _hidden = _hidden, tuple(map(os.path.realpath, paths))
+    try:
+        yield
+    finally:
+        _hidden = earlier
+
+
+@cache
+def can_watch() -> bool:
+    """Whether a supervisor can see and decide a command's effects here. Kernels and containers differ, so we try it."""
+    with tempfile.TemporaryDirectory(prefix="flakefix-") as name, suppress(InfrastructureError):
+        folder = Path(os.path.realpath(name))
+        (log := folder / "effects").touch()
+        hand_over(folder)
+        rules = Rules("record", log=str(log))
+        with Child(["/bin/sh", "-c", ": >made"], cwd=folder, env={}, log=folder / "log", probing=rules) as child:
+            return child.wait(60) == 0 and "/made" in log.read_text()
+    return False
+
+
+def can_confine() -> bool:
+    """Whether files, at least, can be put out of a command's reach."""
+    from flakefix_ci.supervisor import landlock  # a run that confines nothing starts faster without it
+
+    return can_watch() or landlock.is_available()
 
 
 class _Account(NamedTuple):
@@ -63,39 +114,35 @@ def hand_over(path: str | Path, mode: int | None = None) -> None:
 class Child:
     """A process in a session of its own, with stdin closed and its output in a file."""
 
-    def __init__(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], log: Path) -> None:
-        # Descendants inherit the mark, so we know them even after setsid or a double fork.
-        self._mark = f"_FLAKEFIX_CHILD_{uuid.uuid4().hex}"
-        self._log = log
-        self._stopped = False
+    def __init__(
+        self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], log: Path, probing: Rules | None = None
+    ) -> None:
         if not cwd.is_dir():
             raise InfrastructureError(
                 f"Cannot run {argv[0]}: the folder {cwd} does not exist. Check the suite's `folder` setting."
             )
-        who, name = _account, _account.name if _account else ""
-        with log.open("wb") as output:
-            try:
-                self._process = subprocess.Popen(
-                    argv,
-                    cwd=cwd,
-                    env={**env, self._mark: "1"} | dict.fromkeys(("USER", "LOGNAME") if who else (), name),
-                    user=who.uid if who else None,
-                    group=who.gid if who else None,
-                    extra_groups=() if who else None,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise InfrastructureError(
-                    f"Cannot run {argv[0]}: {error.strerror}. "
-                    "Install it, or give the path of an executable program in the command."
-                ) from error
-        self.pid = self._process.pid
+        self._log, self._rules = log, probing or _rules_in_force()
+        self._status: int | None = None
         self._ended = threading.Event()
-        # Popen.wait polls when it is given a timeout. A blocking wait in a thread wakes at once.
-        threading.Thread(target=self._reap, daemon=True).start()
+        orders = _orders(argv, env, self._rules, watch=probing is not None)
+        self._socket, theirs = socket.socketpair()
+        with theirs, log.open("wb") as output:
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _SUPERVISOR, str(Path(__file__).parents[1])],
+                cwd=cwd,
+                env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+                stdin=theirs.fileno(),
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        self._answers = self._socket.makefile("rb")
+        try:
+            self.pid = self._start(argv[0], orders)
+        except BaseException:
+            self._dismiss_supervisor()
+            raise
+        threading.Thread(target=self._await_end, daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
@@ -105,24 +152,28 @@ class Child:
 
     def wait(self, timeout: float | None) -> int | None:
         """The exit status (minus the signal's number, if one killed it), or None if it still runs."""
-        return self._process.returncode if self._ended.wait(timeout) else None
+        return self._status if self._ended.wait(timeout) else None
 
-    def stop(self) -> None:
-        """Kill the process and all that it started."""
-        if self._stopped:
-            return
-        # List them first: a descendant with a new session and environment is known only by its living parent.
-        family = self._family()
-        if self._owns_pid():
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
-        self._kill(family, spare=())
-        self._ended.wait(_PATIENCE)
-        self._stopped = True
+    def stop(self, patience: float = TEARDOWN_SECONDS) -> None:
+        """End the process and all that it started. If it still runs, it first gets Ctrl-C and time to clean up."""
+        try:
+            if patience and not self._rules.sealed and self.wait(0) is None:  # a sealed one has nothing to undo
+                self._interrupt(patience)
+        finally:
+            self._dismiss_supervisor()
+        self._ended.wait(family.PATIENCE)
+
+    def _interrupt(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
+        family.send_signal(-self.pid, signal.SIGINT)
+        self.wait(patience)
+        while family.is_cleaning_up(self.pid) and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def stop_strays(self, spare: Collection[int]) -> None:
         """Kill its descendants, except those in `spare`. The process itself runs on."""
-        self._kill(self._family(), spare={self.pid, *spare})
+        if self._supervisor.poll() is None:
+            family.kill_descendants(self._supervisor.pid, spare=frozenset({self.pid, *spare}))
 
     def output(self, limit: int = OUTPUT_LIMIT) -> str:
         """What it has printed. Past `limit` bytes, the middle is left out."""
@@ -135,69 +186,68 @@ class Child:
             tail = log.read(limit - len(head))
         return (head + f"\n[{excess} bytes left out]\n".encode() + tail).decode(errors="replace")
 
-    def _reap(self) -> None:
-        self._process.wait()
+    def _start(self, program: str, orders: bytes) -> int:
+        answer = b""
+        with suppress(ConnectionError):
+            self._socket.sendall(orders)
+            answer = self._answers.readline()
+        match answer.split():
+            case [b"started", pid]:
+                return int(pid)
+            case [b"failed", number]:
+                raise InfrastructureError(
+                    f"Cannot run {program}: {os.strerror(int(number))}. "
+                    "Install it, or give the path of an executable program in the command."
+                )
+        raise InfrastructureError(f"Cannot start the supervisor of {program}. Its output:\n{self.output()[-2000:]}")
+
+    def _await_end(self) -> None:
+        answer = b""
+        with suppress(OSError), self._answers:
+            answer = self._answers.readline()
+        if not answer:  # something has killed the supervisor
+            family.send_signal(-self.pid, signal.SIGKILL)
+        self._status = int(answer.split()[1]) if answer else -signal.SIGKILL
         self._ended.set()
 
-    def _owns_pid(self) -> bool:
-        """False once the process has ended and the system has given its number to another."""
-        if self._process.returncode is None:
-            return True
-        try:
-            os.getpgid(self.pid)
-        except ProcessLookupError:
-            return True
-        return False
-
-    def _family(self) -> set[int]:
-        """The living processes that are in its session, carry its mark, or descend from one that does."""
-        session = self.pid if self._owns_pid() else None
-        children: dict[int, list[int]] = {}
-        pending = []
-        for process in _living():
-            children.setdefault(process.parent, []).append(process.pid)
-            if process.session == session or self._mark.encode() in _proc(process.pid, "environ"):
-                pending.append(process.pid)
-        family = set()
-        while pending:
-            family.add(pid := pending.pop())
-            pending += children.pop(pid, ())
-        return family
-
-    def _kill(self, family: set[int], spare: Collection[int]) -> None:
-        deadline = time.monotonic() + _PATIENCE
-        # Look again after each round, since one of them may have forked meanwhile.
-        while (doomed := family.difference(spare)) and time.monotonic() < deadline:
-            for pid in doomed:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.kill(pid, signal.SIGKILL)
-            time.sleep(0.001)
-            # A dying process loses its environment, and so its mark, before it lets go of its ports.
-            family = self._family() | doomed.intersection(process.pid for process in _living())
+    def _dismiss_supervisor(self) -> None:
+        with suppress(OSError):
+            self._socket.send(b"k")
+            self._socket.shutdown(socket.SHUT_WR)
+        self._supervisor.wait()
+        self._socket.close()
 
 
-class _Process(NamedTuple):
-    pid: int
-    parent: int
-    session: int
+def _rules_in_force() -> Rules:
+    rules = _rules.get()
+    if _hidden is None:
+        return rules
+    if not can_confine():
+        raise InfrastructureError(
+            "The project's code could read this job's secrets, and this kernel has neither Landlock nor seccomp "
+            "notifications to keep it from them. Use a runner with Linux 5.5 or newer, outside gVisor; "
+            "or, if you trust all that the tests run, set `confine = false`."
+        )
+    return rules._replace(hide_processes=True, hidden=_hidden)
 
 
-def _living() -> Iterator[_Process]:
-    """Every process but the zombies. Where there is no /proc, none."""
-    with suppress(FileNotFoundError):
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            # The fields follow the program's name, which may itself hold spaces and brackets.
-            fields = _proc(pid, "stat").rpartition(b")")[2].split()
-            if fields and fields[0] not in b"ZX":
-                yield _Process(pid, parent=int(fields[1]), session=int(fields[3]))
-
-
-def _proc(pid: int, name: str) -> bytes:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:
-        return b""
+def _orders(argv: Sequence[str], env: Mapping[str, str], rules: Rules, *, watch: bool) -> bytes:
+    if any("\0" in text for text in (*argv, *env, *env.values())):
+        raise UsageError(f"The command {argv[0]!r} or one of its variables holds a NUL character. Remove it.")
+    variables = {"PGSSLMODE": "allow", **env} if rules.plain_logins else dict(env)
+    if _account:
+        variables |= dict.fromkeys(("USER", "LOGNAME"), _account.name)
+    restricted = rules.mode != "free" or bool(rules.read_only) or rules.hides
+    return marshal.dumps(
+        {
+            "argv": list(map(os.fsencode, argv)),
+            "env": {os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
+            "user": _account and (_account.uid, _account.gid),
+            "rules": restricted and rules._replace(allowed=frozenset())._asdict(),
+            "allowed": [tuple(effect) for effect in rules.allowed],
+            "watch": restricted and (watch or can_watch()),
+        }
+    )
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,15 @@ def start(folder, script):
     return Child(["sh", "-c", script], cwd=folder, env=ENV, log=folder / "log")
 
 
-def printed_pids(child, count):
+def eventually(holds):
     deadline = time.monotonic() + 30
-    while child.output().count("\n") < count:
-        assert time.monotonic() < deadline, child.output()
+    while not holds():
+        assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def printed_pids(child, count):
+    eventually(lambda: child.output().count("\n") >= count)
     return [int(word) for word in child.output().split()]
 
 
@@ -49,6 +53,7 @@ def test_a_timeout_has_no_status(tmp_path):
 def test_wait_tells_running_from_killed(tmp_path):
     with start(tmp_path, "exec sleep 60") as child:
         assert child.wait(0) is None
+        child.stop(patience=0)
     assert child.wait(0) == -9
 
 
@@ -63,6 +68,7 @@ SLEEPER = "sh -c 'echo $$; exec sleep 60'"
         pytest.param(f"(setsid {SLEEPER} &); exit", id="daemon whose parents are gone"),
         pytest.param(f"(env -i {SLEEPER} &); exit", id="orphan with an empty environment"),
         pytest.param(f"env -i setsid {SLEEPER} & wait", id="own session and empty environment"),
+        pytest.param(f"(env -i setsid {SLEEPER} &); exit", id="orphan with its own session and empty environment"),
         pytest.param(f"trap '' TERM INT HUP; {SLEEPER} & wait", id="deaf to signals"),
     ],
 )
@@ -70,7 +76,44 @@ def test_stop_ends_descendants(tmp_path, proc, script):
     with start(tmp_path, script) as child:
         [pid] = printed_pids(child, 1)
         assert alive(pid)
-    assert not alive(pid)
+        child.stop(patience=0.05)
+        assert not alive(pid)
+
+
+TIDY = """
+import pathlib, time
+try:
+    print(0, flush=True)
+    time.sleep(60)
+finally:
+    time.sleep(0.2)
+    pathlib.Path("tidied").touch()
+"""
+
+
+def test_stop_lets_a_command_clean_up_even_if_its_wrapper_ends_first(tmp_path):
+    (tmp_path / "tidy.py").write_text(TIDY)
+    wrapper = "import signal, subprocess, sys; "
+    wrapper += "signal.signal(2, signal.SIG_DFL); subprocess.run([sys.executable, 'tidy.py'])"
+    with Child([sys.executable, "-c", wrapper], cwd=tmp_path, env=ENV, log=tmp_path / "log") as child:
+        printed_pids(child, 1)
+    assert (tmp_path / "tidied").exists()
+
+
+def test_when_we_are_killed_the_command_cleans_up_and_nothing_is_left(tmp_path, proc):
+    (tmp_path / "tidy.py").write_text(TIDY)
+    script = f"(env -i setsid {SLEEPER} &); exec {sys.executable} tidy.py"
+    program = (
+        "import os, pathlib, sys, time; from flakefix_ci.process import Child; "
+        "Child(['sh', '-c', sys.argv[1]], cwd=pathlib.Path(), env=os.environ, log=pathlib.Path('log')); time.sleep(60)"
+    )
+    (log := tmp_path / "log").touch()
+    with subprocess.Popen([sys.executable, "-c", program, script], cwd=tmp_path, env=ENV) as flakefix:
+        eventually(lambda: len(log.read_text().split()) == 2)
+        flakefix.kill()
+    orphan = max(map(int, log.read_text().split()))
+    eventually(lambda: not alive(orphan))
+    assert (tmp_path / "tidied").exists()
 
 
 def test_stop_spares_what_it_did_not_start(tmp_path, proc):

@@ -235,6 +235,8 @@ class Settings:
     """Give tests the real home folder instead of a throwaway one."""
     fork: bool = True
     """Let forks of a warm process serve the lab's search."""
+    confine: bool = True
+    """Keep patched code from changing anything outside the scratch copy that the untouched tests do not."""
     agents: Agents = Agents()
     gitlab: GitLab = GitLab()
     nightly: Nightly = Nightly()

@@ -118,6 +118,10 @@ class Bench(Protocol):
     def files(self) -> Sequence[str]:
         """The paths of the unpatched code."""
 
+    @property
+    def can_seal(self) -> bool:
+        """Whether this machine can keep a trial from every effect outside the copy."""
+
     def collect(self, patch: Patch) -> Inventory: ...
 
     def read(self, path: str) -> bytes | None:
@@ -132,10 +136,13 @@ class Bench(Protocol):
         fresh: bool = True,
         timeout: float | None = None,
         fault: Edit | None = None,
+        sealed: bool | None = None,
     ) -> Trial:
         """Run one trial. Unless `fresh`, a fork of a warm process may serve. `timeout` is for each test.
 
         `fault` changes function bodies on top of the patch. In a fork, it misses whatever ran at import.
+        Patched code has only those effects outside the copy that the untouched tests have, or else its tests fail.
+        A `sealed` trial has none. One with a fault is sealed, unless the caller knows better and says False.
         A test that hangs or kills the interpreter counts as failed, with the signature `hang` or `crash`.
         Raises OutOfTime when the budget is spent.
         """

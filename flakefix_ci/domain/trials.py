@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from flakefix_ci.domain.confinement import Effect
 from flakefix_ci.domain.state import Leak
 
 Status = Literal["passed", "failed", "skipped"]
@@ -145,6 +146,8 @@ class Trial:
     leaks: tuple[Leak, ...] = ()
     writers: tuple[str, ...] = ()
     forked: bool = False
+    refused: tuple[Effect, ...] = ()
+    """What it tried to do outside the scratch copy, and was kept from."""
 
     def of(self, test: str) -> Execution | None:
         """The test's last execution, or None unless it ran as often as the condition asked."""

@@ -7,17 +7,19 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from flakefix_ci import process, secrets
 from flakefix_ci.config import Settings, Suite
+from flakefix_ci.domain.confinement import Effect, Rules
 from flakefix_ci.domain.errors import CannotFork, InfrastructureError, OutOfTime
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Forking, Runner
 from flakefix_ci.domain.suites import Inventory
-from flakefix_ci.domain.trials import Condition, Execution, Limits, Trial, Watch
+from flakefix_ci.domain.trials import Condition, Execution, Limits, Signature, Trial, Watch
+from flakefix_ci.lab.containment import Containment, Controls, Level, refusal
 from flakefix_ci.runners.detect import detect_command, runner_for
 from flakefix_ci.runners.launch import Launcher
 from flakefix_ci.workspace.sandbox import Sandbox
@@ -35,6 +37,7 @@ class Bench:
         command = suite.command or detect_command(sandbox.origin / suite.folder)
         self.launcher = Launcher.of(sandbox, suite.folder, command, secrets.untrusted_environment(settings.pass_env))
         self.runner: Runner = runner_for(self.launcher, suite.runner, suite.junit, suite.select)
+        self._containment = Containment(sandbox, enabled=settings.confine, on_copy=self.runner.close)
         # A warm process may hold on to things that the `reset` command takes away.
         self.may_fork = settings.fork and not suite.reset
         self.trials = 0
@@ -88,7 +91,7 @@ class Bench:
             started = time.monotonic()
             self._inventory = self.collect(UNPATCHED)
             if self.forker:
-                self.forker.keep_warm(UNPATCHED.edits)
+                self.forker.keep_warm((UNPATCHED.edits, self._containment.rules("untouched")))
             self._start_up = 60 + 10 * (time.monotonic() - started)
         return self._inventory
 
@@ -99,11 +102,22 @@ class Bench:
             self.forker.expect(file, only=only)
 
     def collect(self, patch: Patch) -> Inventory:
+        controls: Controls = {"collect": partial(self._collect, UNPATCHED)}
+        inventory, refused = self._containment.run(_level(patch), partial(self._collect, patch), controls)
+        if refused and patch.edits:
+            raise InfrastructureError(f"The patched tests cannot be loaded. {refusal(refused)}")
+        return inventory
+
+    def _collect(self, patch: Patch, rules: Rules) -> Inventory:
         self._reset(patch)
         try:
             return self.runner.collect(self._limits(Condition(), None))
         except CannotFork:
-            return self.collect(patch)
+            return self._collect(patch, rules)
+
+    @property
+    def can_seal(self) -> bool:
+        return self._containment.can_seal
 
     def can(self, condition: Condition) -> bool:
         return condition.factors <= self.runner.factors
@@ -124,46 +138,72 @@ class Bench:
         fresh: bool = True,
         timeout: float | None = None,
         fault: Edit | None = None,
+        sealed: bool | None = None,
     ) -> Trial:
-        inventory, watched = self.inventory, watch or Watch()
+        inventory = self.inventory
         if self._suite_seconds is None and len(condition.order or inventory.ids) >= len(inventory.ids):
             # The default budget grows with the suite's length, so it cannot cut short the run that measures it.
             self._suite_seconds = 0.0
             with contextlib.nullcontext() if self.settings.budget else self.within(math.inf):
-                trial = self.run(condition, patch, watch=watch, fresh=fresh, timeout=timeout, fault=fault)
+                trial = self.run(
+                    condition, patch, watch=watch, fresh=fresh, timeout=timeout, fault=fault, sealed=sealed
+                )
                 self._suite_seconds = trial.seconds
             return trial
         if "hash_seed" not in self.runner.factors:  # repeats vary it, whatever the runner
             condition = replace(condition, hash_seed=None)
-        warm = patch.edits if self.may_fork and not fresh else None
-        if fault and fault.after and warm is not None and "swap" in self.runner.factors:
-            watched = replace(watched, swap=(fault.path, fault.after.decode("latin-1")))
-        elif fault:
-            patch, warm = patch.then(Patch((fault,))), None
-        self._reset(patch)
-        try:
-            trial = self.runner.run(condition, inventory, watched, self._limits(condition, timeout), warm)
-        except CannotFork:
-            return self.run(condition, patch, watch=watch, timeout=timeout, fault=fault)
+        level = "sealed" if sealed or (fault and sealed is None) else "changed" if fault else _level(patch)
+        action = partial(self._trial, condition, patch, watch or Watch(), fresh, timeout, fault)
+        trial, refused = self._containment.run(level, action, {} if fault else self._controls(condition))
         self._count(trial, disturbed=bool(patch.edits or fault))
-        if watched.plain:
+        if watch and watch.plain:
             self._plain_failures[condition] = trial.failed(condition.order[-1])
-        return trial
+        return _stopped(trial, refused) if refused and level == "changed" else replace(trial, refused=refused)
+
+    def _trial(
+        self,
+        condition: Condition,
+        patch: Patch,
+        watch: Watch,
+        fresh: bool,
+        timeout: float | None,
+        fault: Edit | None,
+        rules: Rules,
+    ) -> Trial:
+        code, watched = patch, watch
+        warm = (patch.edits, rules) if self.may_fork and not fresh else None
+        if fault and fault.after and warm is not None and "swap" in self.runner.factors:
+            watched = replace(watch, swap=(fault.path, fault.after.decode("latin-1")))
+        elif fault:
+            code, warm = patch.then(Patch((fault,))), None
+        self._reset(code)
+        try:
+            return self.runner.run(condition, self.inventory, watched, self._limits(condition, timeout), warm)
+        except CannotFork:
+            return self._trial(condition, patch, watch, True, timeout, fault, rules)
+
+    def _controls(self, condition: Condition) -> Controls:
+        """Under the same condition, the untouched test may fail before it gets to all its effects."""
+        conditions = (condition, Condition(order=condition.order[-1:]), Condition())
+        return {each: partial(self._trial, each, UNPATCHED, Watch(), True, None, None) for each in conditions}
 
     def run_together(self, conditions: Sequence[Condition], patch: Patch = UNPATCHED) -> list[Trial] | None:
         """Forks at the same time, if the suite allows. They share one copy, so their outcomes are only hints."""
-        if not self.forker:
+        if not (forker := self.forker):
             return None
-        self._reset(patch)
+        inventory, limits = self.inventory, self._limits(conditions[0], None)
+
+        def together(rules: Rules) -> list[Trial]:
+            self._reset(patch)
+            return forker.run_together(conditions, inventory, limits, (patch.edits, rules))
+
         try:
-            trials = self.forker.run_together(
-                conditions, self.inventory, self._limits(conditions[0], None), patch.edits
-            )
+            trials, refused = self._containment.run(_level(patch), together, {})
         except CannotFork:
             return None
         for trial in trials:
             self._count(trial, disturbed=bool(patch.edits))
-        return trials
+        return None if refused else trials
 
     def _count(self, trial: Trial, *, disturbed: bool) -> None:
         self.trials += 1
@@ -212,11 +252,22 @@ class Bench:
         """Whether `command`, the runner's plain one for the condition, shows the failure."""
         if condition in self._plain_failures:
             return self._plain_failures[condition]
-        self._reset(UNPATCHED)
-        return self.runner.run_plain(command, min(self._start_up + sum(self.durations.values()), _COMMAND_TIMEOUT))
+
+        def run(_: Rules) -> bool:
+            self._reset(UNPATCHED)
+            return self.runner.run_plain(command, min(self._start_up + sum(self.durations.values()), _COMMAND_TIMEOUT))
+
+        return self._containment.run("untouched", run, {})[0]
 
     def shell(self, line: str, patch: Patch = UNPATCHED) -> process.Finished:
         """Run one of the project's own commands, such as a linter, on the patched code."""
+        controls: Controls = {line: partial(self._shell, line, UNPATCHED)}
+        finished, refused = self._containment.run(_level(patch), partial(self._shell, line, patch), controls)
+        if refused and patch.edits:
+            return replace(finished, status=finished.status or 1, output=f"{finished.output}\n{refusal(refused)}")
+        return finished
+
+    def _shell(self, line: str, patch: Patch, _: Rules) -> process.Finished:
         self.sandbox.reset(patch)
         env = self.launcher.environment(Condition())
         return process.run(["sh", "-c", line], cwd=self.launcher.cwd, env=env, timeout=_COMMAND_TIMEOUT)
@@ -237,11 +288,16 @@ class Bench:
             raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
         if not self.suite.reset:
             self.sandbox.reset(patch)
-        elif (finished := self.shell(self.suite.reset, patch)).status != 0:
+            return
+        # It has every right over the database and may run the project's code, so it gets that code untouched.
+        with process.confined(rules := self._containment.rules("untouched")):
+            finished = self._shell(self.suite.reset, UNPATCHED, rules)
+        if finished.status != 0:
             raise InfrastructureError(
                 f"The suite's `reset` command {shlex.quote(self.suite.reset)} failed. "
                 f"Check that its services are running. Its output:\n{finished.output[-2000:]}"
             )
+        self.sandbox.overlay(patch)
 
     def _limits(self, condition: Condition, timeout: float | None) -> Limits:
         def per_test(test: str) -> float:
@@ -254,6 +310,18 @@ class Bench:
 
         start_up = min(self._start_up, timeout + (self._start_up - 60) / 2) if timeout else self._start_up
         return Limits(per_test, start_up, self.deadline)
+
+
+def _level(patch: Patch) -> Level:
+    return "changed" if patch.edits else "untouched"
+
+
+def _stopped(trial: Trial, refused: tuple[Effect, ...]) -> Trial:
+    """The trial with every test failed. One that shrugs off the refusal would, once merged, have the effect."""
+    message = refusal(refused)
+    tests = [each.test for each in trial.executions] or trial.condition.order
+    executions = tuple(Execution(test, "failed", 0, Signature("confinement"), message) for test in tests)
+    return replace(trial, executions=executions, errors=(*trial.errors, message), refused=refused)
 
 
 def is_fatal(execution: Execution) -> bool:

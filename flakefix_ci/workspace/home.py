@@ -23,6 +23,17 @@ _TOOLCHAINS = {
     "Library/": "Python Caches/pypoetry Caches/ms-playwright",
 }
 _VERSION_FILES = (".tool-versions", ".python-version", ".nvmrc")
+_CACHES = (".npm", "go/pkg", ".cargo/registry", ".cargo/git", ".gradle/caches", ".gradle/wrapper", ".m2/repository")
+_CACHE_VARIABLES = ("GOCACHE", "GOMODCACHE", "GRADLE_USER_HOME", "npm_config_cache", "PIP_CACHE_DIR", "UV_CACHE_DIR")
+
+
+def toolchain_caches(real_home: Path) -> list[str]:
+    """Folders that builds fill under new names for each version of the code, and can fill again."""
+    names = _TOOLCHAINS[".cache/"].split()
+    folders = {real_home / ".cache", real_home / os.environ.get("XDG_CACHE_HOME", ".cache")}
+    paths = [*(real_home / path for path in _CACHES), *(folder / name for folder in folders for name in names)]
+    chosen = [Path(value) for name in _CACHE_VARIABLES if os.path.isabs(value := os.environ.get(name, ""))]
+    return [os.path.realpath(path) for path in (*paths, *chosen) if path.exists()]
 
 
 def toolchain_links(real_home: Path) -> dict[str, Entry]:

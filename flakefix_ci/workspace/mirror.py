@@ -65,6 +65,15 @@ class Mirror:
         for path in sorted(wanted.keys() - intact):
             self._make(path, wanted[path])
 
+    def amend(self, wanted: Mapping[str, Entry]) -> None:
+        """Bring about only what `wanted` changes from the last `restore`."""
+        for path in sorted({path for path, _ in wanted.items() ^ self._wanted.items()}):
+            if all(_is_real_folder(self._full(parent)) for parent in parents(path)):
+                remove(self._full(path))
+                if path in wanted:
+                    self._make(path, wanted[path])
+        self._wanted = wanted
+
     def is_clean(self) -> bool:
         intact: set[str] = set()
         return next(self._differences(intact), None) is None and intact >= {"", *self._wanted}

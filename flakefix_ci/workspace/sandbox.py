@@ -4,7 +4,7 @@ import fcntl
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -12,7 +12,7 @@ from typing import Self
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.process import hand_over
-from flakefix_ci.workspace.home import toolchain_links
+from flakefix_ci.workspace.home import toolchain_caches, toolchain_links
 from flakefix_ci.workspace.mirror import Entry, File, Folder, Link, Mirror, remove
 from flakefix_ci.workspace.plumbing import SYMLINK, check_layout, parents
 from flakefix_ci.workspace.repository import Repository
@@ -32,6 +32,10 @@ class Sandbox:
     private: Path
     notes: list[str]
     """What a user should know about the copy."""
+    writable: tuple[str, ...]
+    """The folders in which changed code may do as it likes."""
+    read_only: tuple[str, ...]
+    """The user's own large files and folders, to which the copy links. No test may change them."""
 
     def __init__(self, repository: Repository, commit: str | None, keep_home: bool = False) -> None:
         self.origin = repository.root
@@ -51,11 +55,11 @@ class Sandbox:
             hand_over(self.private, mode=0o1770)
             self._snapshot = Snapshot(self._repository, self._commit, store=folder / "base", root=self.root)
             self.notes = self._snapshot.notes
-            self._files = {path for path, entry in self._snapshot.entries.items() if not isinstance(entry, Folder)}
+            self.read_only = tuple(os.path.realpath(self.origin / path) for path in self._snapshot.large)
+            self.writable = (str(folder), *toolchain_caches(Path.home()))
+            self._take_stock()
             # The mirror starts one level up, so that it also clears what a test writes beside the root.
             self._tree = Mirror(self.root.parent)
-            self._base: dict[str, Entry] = {self.root.name: Folder()}
-            self._base |= {self._key(path): entry for path, entry in self._snapshot.entries.items()}
             # With a file in it, a test that prunes empty parent folders cannot remove the temporary folder.
             self._others: dict[Mirror, dict[str, Entry]] = {Mirror(self.temp): {".keep": File(b"")}}
             if not self._keep_home:
@@ -87,6 +91,30 @@ class Sandbox:
             self._tree.restore(wanted)
             for mirror, entries in self._others.items():
                 mirror.restore(entries)
+
+    def overlay(self, patch: Patch) -> None:
+        """Lay `patch` on the tree, and keep all else that has changed there since the last reset."""
+        wanted = self._patched(patch)
+        with _disk_errors():
+            self._tree.amend(wanted)
+
+    def detach(self, paths: Iterable[str]) -> bool:
+        """From the next reset on, those paths in `read_only` have copies of their own. False if all had already."""
+        origin = os.path.realpath(self.origin)
+        with _disk_errors():
+            copied = [self._snapshot.copy_towards(os.path.relpath(path, origin)) for path in paths]
+        self._take_stock()
+        return any(copied)
+
+    def detach_all(self) -> None:
+        while self.detach([os.path.join(os.path.realpath(self.origin), path) for path in self._snapshot.large]):
+            pass
+        self.read_only = ()
+
+    def _take_stock(self) -> None:
+        entries = self._snapshot.entries
+        self._files = {path for path, entry in entries.items() if not isinstance(entry, Folder)}
+        self._base = {self.root.name: Folder(), **{self._key(path): entry for path, entry in entries.items()}}
 
     def is_clean(self) -> bool:
         """Whether the copy, home and temporary folder are as the last reset left them."""

@@ -15,7 +15,7 @@ from flakefix_ci.workspace.plumbing import SUBMODULE, Git, parents
 from flakefix_ci.workspace.repository import Repository
 
 MAX_COPY_BYTES, MAX_COPY_FILES = 50_000_000, 5_000
-"""An ignored file or folder past either limit is linked instead of copied."""
+"""An ignored file or folder past either limit is only linked, until a test tries to change something in it."""
 MAX_TOTAL_BYTES = 500_000_000
 """So is each further one, once the copies add up to this."""
 
@@ -37,6 +37,8 @@ class Snapshot:
         self.notes: list[str] = []
         self.link_texts: dict[str, str] = {}
         """What each of the project's own symbolic links said, before any retargeting."""
+        self.large: list[str] = []
+        """The files and folders that were linked for their size."""
         self._repository = repository
         self._origin = repository.root
         self._git = Git(repository.root)
@@ -71,8 +73,19 @@ class Snapshot:
             self.notes.append(
                 f"Uncommitted work is left out of the trials: {_some(left_out)}. Commit it to include it."
             )
-        if self._linked:
-            self.notes.append(f"Linked, not copied, so what a test writes there stays: {_some(self._linked)}.")
+
+    def copy_towards(self, target: str) -> bool:
+        """Copy what is linked for its size on the way to that path. False if nothing there is."""
+        way = (*parents(target), target)
+        copied = False
+        while linked := next((each for each in way if each in self.large), None):
+            self.large.remove(linked)
+            del self.entries[linked]
+            self._take(linked)
+            if self.entries.get(linked) == Folder():
+                self._take_extra(linked)
+            copied = True
+        return copied
 
     def _take_working_tree(self) -> list[str]:
         submodules = []
@@ -165,6 +178,7 @@ class Snapshot:
                 size += full.lstat().st_size
             if len(paths) > MAX_COPY_FILES or size > min(MAX_COPY_BYTES, MAX_TOTAL_BYTES - self._copied):
                 self._link(top)
+                self.large.append(top)
                 return
         self._copied += size
         for path in paths:

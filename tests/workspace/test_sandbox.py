@@ -69,8 +69,7 @@ def test_caches_are_skipped_and_dependencies_and_large_folders_linked(root, monk
         links = {name: target for name, (_, target) in contents(sandbox.root).items() if isinstance(target, str)}
         assert links == {name: str(root / name) for name in (".venv", "env", "web/node_modules", "big.local")}
         assert [name for name in contents(sandbox.root) if "__pycache__" in name or "earlier" in name] == []
-        [note] = sandbox.notes
-        assert all(name in note for name in links)
+        assert sandbox.read_only == (str(root / "big.local"),)
         assert git(sandbox.root, "status", "--porcelain") == ""
     assert (root / "big.local/data").exists()
 

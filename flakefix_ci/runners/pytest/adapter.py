@@ -13,7 +13,7 @@ from flakefix_ci.runners.launch import Launcher, split_assignments
 from flakefix_ci.runners.pytest.channel import Record
 from flakefix_ci.runners.pytest.session import Session
 
-_MOST_WARM_PROCESSES = 3
+_MOST_WARM_PROCESSES = 4
 _MOST_PLAIN_TESTS = 50
 _USES = Watch(uses=True)
 _CALMING_OPTIONS = {

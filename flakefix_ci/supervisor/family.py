@@ -1,0 +1,71 @@
+"""A process's descendants, as /proc shows them."""
+
+import os
+import time
+
+_SIGINT, _SIGKILL = 2, 9
+PATIENCE = 5.0
+"""Seconds to wait for killed processes to go. One stuck in the kernel may never do so."""
+
+
+def descendants(ancestor: int) -> set[int]:
+    """Those that live. Where there is no /proc, none."""
+    children: dict[int, list[int]] = {}
+    dead = set()
+    for pid in _pids():
+        if fields := _status(pid):
+            children.setdefault(int(fields[1]), []).append(pid)
+            # A process whose first thread has ended shows as a zombie, while its other threads run on.
+            if fields[0] in b"ZX" and fields[17] == b"1":
+                dead.add(pid)
+    found, pending = set(), children.pop(ancestor, [])
+    while pending:
+        found.add(pid := pending.pop())
+        pending += children.pop(pid, ())
+    return found - dead
+
+
+def is_stranger(pid: int, ancestor: int) -> bool:
+    """Whether the process or thread exists, and does not descend from `ancestor`."""
+    fields = _status(pid)
+    if not fields:
+        return False
+    while fields and (pid := int(fields[1])) != ancestor:
+        fields = _status(pid)
+    return not fields
+
+
+def is_cleaning_up(group: int) -> bool:
+    """Whether a process of the group lives that has a handler for Ctrl-C. A wrapper may end before what it wraps."""
+    members = (fields for fields in map(_status, _pids()) if fields and int(fields[2]) == group)
+    return any(fields[0] not in b"ZX" and int(fields[31]) & 1 << _SIGINT - 1 for fields in members)
+
+
+def kill_descendants(ancestor: int, spare: frozenset[int] = frozenset()) -> None:
+    deadline = time.monotonic() + PATIENCE
+    # Look again after each round, since one of them may have forked meanwhile.
+    while (doomed := descendants(ancestor) - spare) and time.monotonic() < deadline:
+        for pid in doomed:
+            send_signal(pid, _SIGKILL)
+        time.sleep(0.001)
+
+
+def send_signal(pid: int, number: int) -> None:
+    """To a process, or with a negative `pid` to a group, that may have ended."""
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        pass
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()] if os.path.isdir("/proc") else []
+
+
+def _status(pid: int) -> list[bytes]:
+    """The fields that follow the program's name, which may itself hold spaces and brackets."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            return file.readall().rpartition(b")")[2].split()
+    except OSError:
+        return []
