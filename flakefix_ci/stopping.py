@@ -1,19 +1,18 @@
 """Stops a run from outside, without knowing any process id.
 
-A run holds a lock on a private file in its folder, and watches that file. Whoever may write to it can ask for a stop,
-and the run then interrupts itself. So no signal can ever reach a process that has merely inherited its number.
+A run holds a lock on its journal, and watches its folder for a request to stop. It then interrupts itself. So no
+signal can ever reach a process that has merely inherited its number, and a killed run leaves no mark of running.
 """
 
 import contextlib
 import fcntl
-import os
 import signal
 import sys
 import threading
 from pathlib import Path
 from typing import Self
 
-_FILE = ".running"
+_LOCKED, _REQUEST = "events.jsonl", ".stop"
 _POLL = 0.1
 _AGAIN = 3.0
 """Python drops an exception that is raised in a finaliser, so the interruption is repeated until it takes."""
@@ -23,16 +22,15 @@ class KillSwitch:
     """While this is entered and armed, a request raises KeyboardInterrupt in the main thread, as Ctrl-C would."""
 
     def __init__(self, run_dir: Path) -> None:
-        self._path = run_dir / _FILE
+        self._run_dir = run_dir
         self._cleanup = contextlib.ExitStack()
         self._over = threading.Event()
         self.armed = False
 
     def __enter__(self) -> Self:
-        self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
-        self._cleanup.callback(os.close, self._file)
-        self._cleanup.callback(self._path.unlink, missing_ok=True)
-        fcntl.flock(self._file, fcntl.LOCK_EX)
+        journal = self._cleanup.enter_context((self._run_dir / _LOCKED).open("ab"))
+        self._cleanup.callback((self._run_dir / _REQUEST).unlink, missing_ok=True)
+        fcntl.flock(journal, fcntl.LOCK_EX)
         self._cleanup.callback(signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, self._interrupt))
         watcher = threading.Thread(target=self._watch, daemon=True)
         watcher.start()
@@ -47,7 +45,7 @@ class KillSwitch:
     def _watch(self) -> None:
         pause = _POLL
         while not self._over.wait(pause):
-            if self.armed and os.fstat(self._file).st_size:
+            if self.armed and is_stopping(self._run_dir):
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
                 pause = _AGAIN
 
@@ -60,9 +58,9 @@ class KillSwitch:
 
 
 def is_running(run_dir: Path) -> bool:
-    """The system lets go of a lock however its holder dies, so a file left behind misleads nobody."""
+    """The system lets go of a lock however its holder dies."""
     try:
-        with (run_dir / _FILE).open("rb") as file:
+        with (run_dir / _LOCKED).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
@@ -70,8 +68,9 @@ def is_running(run_dir: Path) -> bool:
 
 
 def is_stopping(run_dir: Path) -> bool:
+    """Only the run's owner or root can ask, whoever else may write to the folder."""
     try:
-        return (run_dir / _FILE).stat().st_size > 0
+        return (run_dir / _REQUEST).lstat().st_uid in (0, (run_dir / _LOCKED).stat().st_uid)
     except OSError:
         return False
 
@@ -81,8 +80,7 @@ def request_stop(run_dir: Path) -> bool:
     if not is_running(run_dir):
         return False
     try:
-        with (run_dir / _FILE).open("r+b") as file:
-            file.write(b"stop\n")
-    except FileNotFoundError:
+        (run_dir / _REQUEST).touch(0o600)
+    except OSError:
         return False
-    return True
+    return is_stopping(run_dir)

@@ -5,13 +5,13 @@ import importlib
 import signal
 import sys
 import tempfile
-import traceback
 from typing import Any
 
 import click
 
 from flakefix_ci import __version__
-from flakefix_ci.domain.errors import FlakefixError, OutOfTime, UsageError
+from flakefix_ci.cli.streams import outlast_readers
+from flakefix_ci.domain.errors import FlakefixError, OutOfTime, UsageError, crash_report
 from flakefix_ci.domain.text import printable
 
 COMMANDS = {
@@ -68,20 +68,21 @@ class _Commands(click.Group):
             status = 2 if isinstance(error, UsageError) else 1 if isinstance(error, OutOfTime) else 3
             message = f"Error: {error}"
         except Exception as error:
-            status, message = 3, f"flakefix crashed: {type(error).__name__}: {error}\n{_keep_traceback()}"
+            status, message = 3, f"flakefix crashed: {type(error).__name__}: {error}\n{_keep_traceback(error)}"
         click.echo(_printable(message), err=True)
         ctx.exit(status)
 
 
 def _printable(text: str) -> str:
     """Errors quote test names and logs, which may hold secrets or terminal escapes."""
-    from flakefix_ci.secrets import redact
+    from flakefix_ci.secrets import learn, redact
 
+    learn(tuple(sys.argv))  # the error may be older than the settings
     return printable(redact(text), keep="\n\t")
 
 
-def _keep_traceback() -> str:
-    report = _printable(f"flakefix {__version__}, Python {sys.version}\n{traceback.format_exc()}")
+def _keep_traceback(error: Exception) -> str:
+    report = _printable(crash_report(error))
     try:
         with tempfile.NamedTemporaryFile("wb", prefix="flakefix-crash-", suffix=".log", delete=False) as file:
             file.write(report.encode())
@@ -98,7 +99,8 @@ def _flakefix() -> None:
 
 def main() -> None:
     # CI cancels a job with SIGTERM. It unwinds as Ctrl-C does, so that every clean-up runs.
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
+    outlast_readers()
     _flakefix(prog_name="flakefix")

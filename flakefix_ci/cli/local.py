@@ -11,14 +11,14 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from flakefix_ci.config import Settings, Suite, load_settings
-from flakefix_ci.domain.errors import InfrastructureError, UsageError
+from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.reports import Report
 from flakefix_ci.domain.text import printable, slug
 from flakefix_ci.journal import Journal
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.repair.job import Job
-from flakefix_ci.repair.records import recorded
+from flakefix_ci.repair.records import recorded, reraise
 from flakefix_ci.repair.targets import failures
 from flakefix_ci.report.document import Document
 from flakefix_ci.report.terminal import Progress, show
@@ -153,6 +153,7 @@ def run_locally(
     report = _report(test, reports, logs)
     repository, base = project.repository, project.repository.head()
     results: list[Document] = []
+    complete = True
 
     def record(step: Callable[[Journal], Result], name: str | None, notes: Sequence[str] = ()) -> None:
         journal = project.journal(name)
@@ -167,6 +168,7 @@ def run_locally(
                 found = failures(bench, test, report) if test or outside or report.having("failed", "flaky") else []
                 notes = list(bench.sandbox.notes)
                 if len(found) > MOST_FLAKES:
+                    complete = False
                     notes.append(
                         f"Took the first {MOST_FLAKES} of the report's {len(found)} failures. Name a test for another."
                     )
@@ -175,17 +177,15 @@ def run_locally(
                     record(lambda journal, job=job: work(job(journal)), failure.test, notes)  # type: ignore[misc]
                     if results[-1]["outcome"] == "cancelled":
                         break
-        except (InfrastructureError, KeyboardInterrupt) as error:
-            record(partial(_raise, error), test)
+        except UsageError:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            record(partial(reraise, error), test)
         if not results:
             record(
                 lambda _: Result("nothing-to-do", "No test failed or flaked in the report.", notes=report.errors), None
             )
-    finish(results, wants_json)
-
-
-def _raise(error: BaseException, _: Journal) -> NoReturn:
-    raise error
+    finish(results, wants_json, complete=complete)
 
 
 def _report(test: str | None, reports: Sequence[Path], logs: Sequence[Path]) -> Report:
@@ -207,7 +207,8 @@ def _report(test: str | None, reports: Sequence[Path], logs: Sequence[Path]) -> 
     return report
 
 
-def finish(results: list[Document], wants_json: bool) -> NoReturn:
+def finish(results: list[Document], wants_json: bool, *, complete: bool = True) -> NoReturn:
+    """Print the results, and exit with the status of the worst. Unless `complete`, some tests got none."""
     cancelled = results[-1]["outcome"] == "cancelled"
     lead = results[-1] if cancelled else min(results, key=lambda each: list(STATUSES).index(each["outcome"]))
     if wants_json:
@@ -215,4 +216,4 @@ def finish(results: list[Document], wants_json: bool) -> NoReturn:
     else:
         for result in results:
             show(result)
-    raise click.exceptions.Exit(STATUSES[lead["outcome"]])
+    raise click.exceptions.Exit(max(0 if complete else 1, *(STATUSES[each["outcome"]] for each in results)))

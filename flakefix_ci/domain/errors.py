@@ -1,5 +1,15 @@
 """The expected ways for a run to stop. Each message names the cause and the remedy."""
 
+import sys
+import traceback
+
+from flakefix_ci import __version__
+
+
+def crash_report(error: BaseException) -> str:
+    """For an error that is none of these."""
+    return f"flakefix {__version__}, Python {sys.version}\n{''.join(traceback.format_exception(error))}"
+
 
 class FlakefixError(Exception):
     """An error that is shown to the user without a traceback."""

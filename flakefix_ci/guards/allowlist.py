@@ -1,6 +1,6 @@
 """Which files a patch may edit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from pathspec import GitIgnoreSpec
@@ -59,7 +59,14 @@ _TESTS = GitIgnoreSpec.from_lines(TESTS)
 class Allowlist:
     """Tests and their support files, plus the product code that `extra` names in .gitignore syntax."""
 
-    def __init__(self, extra: Sequence[str] = (), test_files: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        extra: Sequence[str] = (),
+        test_files: Iterable[str] = (),
+        barred: Callable[[str], str | None] = lambda _: None,
+    ) -> None:
+        """`barred` gives any reason of the repository's own why a file may not be edited."""
+        self._barred = barred
         self._test_files = frozenset(test_files)
         try:
             self._extra = GitIgnoreSpec.from_lines(extra)
@@ -80,7 +87,7 @@ class Allowlist:
             if spec.match_file(path.lower()):
                 return f"{path} {reason}, and is never editable"
         if self.is_test(path) or self._extra.match_file(path):
-            return None
+            return self._barred(path)
         return f"{path} is neither a test nor in the allowlist"
 
 

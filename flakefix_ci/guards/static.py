@@ -13,6 +13,7 @@ from flakefix_ci.guards.allowlist import Allowlist
 from flakefix_ci.guards.language import Finding, Guard, Language, Reader, Setting
 from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.python import doctests
+from flakefix_ci.secrets import adds_secret
 
 MAX_BYTES = 2_000_000
 _SHOWN = 5
@@ -43,6 +44,8 @@ def inspect_patch(
 
     refusals = [refusal for edit in edits if (refusal := allowlist.refusal(edit.path))]
     outright: dict[str, list[str]] = {"paths": refusals, "substance": _emptiness(edits)}
+    if path := adds_secret(patch):
+        outright["files"] = [f"{path}: a secret is written into it"]
     return tuple(
         _check(guard, outright.get(guard, []), [each for each in findings if each.guard == guard])
         for guard in get_args(Guard)

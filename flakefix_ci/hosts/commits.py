@@ -2,18 +2,29 @@
 
 import re
 import textwrap
+from urllib.parse import quote, unquote
 
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.text import one_line, printable, slug
 from flakefix_ci.secrets import redact
 from flakefix_ci.workspace import BRANCH_PREFIX, TRAILER
 
-
-def branch_name(test: str) -> str:
-    return BRANCH_PREFIX + slug(test)
+_SOURCE_TRAILER = "Flakefix-Branch"
 
 
-def commit_message(result: Result) -> str:
+def branch_name(test: str, source: str = "") -> str:
+    """With `source`, the name for that branch's fix when the plain one holds another's."""
+    name = BRANCH_PREFIX + slug(test)
+    return f"{name}-for-{slug(source)}" if source else name
+
+
+def made_for(message: str) -> str:
+    """The branch that a commit of ours is a fix for, if it says."""
+    found = re.findall(rf"^{_SOURCE_TRAILER}: (.*)", message, re.MULTILINE)
+    return unquote(found[-1].replace(" ", "")) if found else ""  # `_inert` may have added spaces
+
+
+def commit_message(result: Result, source: str) -> str:
     attempt = result.attempts[-1]
     paragraphs = [attempt.patch.reason, result.summary, *attempt.cautions]
     if proof := attempt.proof:
@@ -29,7 +40,7 @@ def commit_message(result: Result) -> str:
     message = "\n\n".join(
         [one_line(redact(attempt.patch.title), 72), *wrapped, f"{TRAILER}: {printable(result.test or '')}"]
     )
-    return plain_message(message)
+    return f"{plain_message(message)}\n{_SOURCE_TRAILER}: {_inert(quote(source, errors='replace'))}"
 
 
 def plain_message(message: str) -> str:

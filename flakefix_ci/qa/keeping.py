@@ -95,7 +95,7 @@ def _objection(
     qa = settings.qa
     trial = {f"flows/{name}": content for name, content in contents.items()} | {"pytest.ini": b"[pytest]\n"}
     patch = Patch(tuple(Edit(f"{_FOLDER}/{name}", None, content) for name, content in trial.items()))
-    commit = repository.commit(repository.head(), patch, "Try a recorded flow")  # on no branch
+    commit = repository.scratch_commit(repository.head(), patch, "Try a recorded flow")
     where = [f"{name}={value}" for name, value in app.variables.items()]
     variables = [*where, *[f"QA_BROWSER={qa.browser}"] * bool(qa.browser)]
     command = ("env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", *variables, sys.executable, "-m", "pytest", "--noconftest")

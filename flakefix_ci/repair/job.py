@@ -1,7 +1,7 @@
 """What every phase of one run shares."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from flakefix_ci import secrets
@@ -29,6 +29,8 @@ class Job:
     """Why the project's tests cannot run here, if so. Then the bench only reads files and runs checks."""
     must_reproduce: bool = False
     """Nothing else shows that the test is flaky on this commit, so only the lab's word justifies a repair."""
+    commits: bool = True
+    """Whether we would commit the patch. A person's is committed already."""
 
     def __post_init__(self) -> None:
         secrets.keep_exact([self.failure.test, *(() if self.obstacle else self.bench.inventory.ids)])
@@ -44,7 +46,11 @@ class Job:
         from flakefix_ci.guards import Allowlist  # `reproduce` needs no guards, and starts faster without them
 
         test_files = () if self.obstacle else {case.file for case in self.bench.inventory.cases if case.names}
-        return Allowlist(self.bench.suite.allowlist, test_files)
+        if not self.commits:
+            return Allowlist(self.bench.suite.allowlist, test_files)
+        return Allowlist(
+            self.bench.suite.allowlist, test_files, cache(partial(self.repository.uncommittable, self.base))
+        )
 
     def phase(self, name: str) -> None:
         self.journal.emit("phase", name=name)

@@ -33,25 +33,40 @@ def _repair(job: Job, host: Host, result: Result, remedies: bool, agents: bool) 
         result = replace(result, outcome="verified")
     elif agents and provider(job.bench.settings.agents):
         result = try_agents(job, host, result, examiner)
+        if result.outcome == "escalated":
+            result = replace(result, summary=" ".join([result.summary, *_out_of_reach(job, result)]))
     else:
-        return _unfixed(result, remedies, lacks_key=agents)
+        return _unfixed(job, result, remedies, lacks_key=agents)
     if result.outcome != "verified":
         return result
-    job.phase("propose")
-    return host.propose(result)
+    with keeping(result):
+        job.phase("propose")
+        return host.propose(result)
 
 
-def _unfixed(result: Result, remedies: bool, lacks_key: bool) -> Result:
+def _unfixed(job: Job, result: Result, remedies: bool, lacks_key: bool) -> Result:
     if lacks_key:
         offer = "With credentials for Claude, agents would look for the cause, write a patch and put it to the proof."
         result = replace(result, notes=(*result.notes, f"{offer} {HOW_TO_GET_ACCESS}"))
     if result.diagnosis is None:
         return result
     why = "No remedy passed the proof." if result.attempts else "No remedy fits this cause."
-    return replace(result, outcome="escalated", summary=f"{result.summary} {why if remedies else ''}".strip())
+    sentences = [result.summary, why if remedies else "", *_out_of_reach(job, result)]
+    return replace(result, outcome="escalated", summary=" ".join(filter(None, sentences)))
+
+
+def _out_of_reach(job: Job, result: Result) -> list[str]:
+    """A sentence for each file of the test and its culprits that no commit of ours may hold."""
+    if result.diagnosis is None or job.obstacle:
+        return []
+    cases = map(job.bench.inventory.by_id.get, (*result.diagnosis.reproduction.culprits, job.failure.test))
+    files = dict.fromkeys(case.file for case in cases if case and case.file)
+    reasons = (job.repository.uncommittable(job.base, file) for file in files)
+    return [f"{reason}, so no patch may change it." for reason in reasons if reason]
 
 
 def prove(job: Job, patch: Patch) -> Result:
+    job = replace(job, commits=False)
     result = reproduce(job)
     if result.outcome not in ("reproduced", "not-reproduced"):
         return result

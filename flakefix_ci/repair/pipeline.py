@@ -14,7 +14,6 @@ from flakefix_ci.domain.reports import Entry, Report, plain_name
 from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.domain.text import slug
 from flakefix_ci.domain.trials import Condition, Execution, Trial
-from flakefix_ci.hosts.commits import branch_name
 from flakefix_ci.hosts.gitlab import resume
 from flakefix_ci.hosts.gitlab.host import GitLabHost
 from flakefix_ci.hosts.gitlab.ledger import Progress, Record
@@ -28,7 +27,7 @@ from flakefix_ci.repair import loop, papers
 from flakefix_ci.repair.grouping import group
 from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.recon import recon, suites_of
-from flakefix_ci.repair.records import recorded
+from flakefix_ci.repair.records import found_before, keeping, recorded, reraise
 from flakefix_ci.repair.targets import failures
 from flakefix_ci.repair.triage import Sighting
 from flakefix_ci.report.document import Document
@@ -79,6 +78,10 @@ class PipelineRun:
                 self._state(Result("infrastructure", str(error)))
             except KeyboardInterrupt:
                 self._state(self._stopped(None))
+            except (UsageError, _Cancelled):
+                raise
+            except Exception as error:
+                self._record(None, partial(reraise, error))
         return self._results
 
     def _run(self) -> None:
@@ -158,7 +161,7 @@ class PipelineRun:
         if not self._context.token or not lead.report.tests:
             return None
         test = lead.entry.id
-        return Manners(self._shift, self._progress(test, lead), branch_name(test), asked=self._asked).standing()
+        return Manners(self._shift, self._progress(test, lead), asked=self._asked).standing()
 
     def _progress(self, test: str, lead: Sighting) -> Progress:
         given_origin = lead.build.pipeline.id if lead.build else 0
@@ -192,8 +195,11 @@ class PipelineRun:
             self._ration(bench)
             try:
                 result = loop.fix(job, host, agents=given.may_file and self._may_spend())
-            except KeyboardInterrupt:
-                return host.conclude(self._stopped(failure.test), escalate=False)
+            except KeyboardInterrupt as interrupt:
+                so_far = found_before(interrupt, failure.test)
+                stopped = replace(so_far, outcome="cancelled", summary=self._stopped(failure.test).summary)
+                with keeping(stopped):
+                    return host.conclude(stopped, escalate=False)
             if result.outcome == "broken" and lead.verdict == "flaky" and known_here and not obstacle:
                 return work(journal, f"The test passes in CI at times, and never in this job. {result.summary}")
             if result.outcome == "verified" or result.url:
@@ -205,7 +211,8 @@ class PipelineRun:
             failed = result.outcome in ("escalated", "not-reproduced") and not (
                 result.attempts and result.attempts[-1].proof
             )
-            return host.conclude(result, escalate=failed and informative and given.may_file)
+            with keeping(result):
+                return host.conclude(result, escalate=failed and informative and given.may_file)
 
         self._record(failure.test, work, tuple(bench.sandbox.notes))
         return cured

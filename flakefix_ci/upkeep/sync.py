@@ -13,6 +13,7 @@ from flakefix_ci.domain.text import many, one_line
 from flakefix_ci.hosts.commits import plain_message
 from flakefix_ci.repair.desk import Desk, open_desk
 from flakefix_ci.report.markdown import render
+from flakefix_ci.secrets import adds_secret
 from flakefix_ci.upkeep import diffs
 from flakefix_ci.upkeep.diffs import Piece
 from flakefix_ci.upkeep.outbox import Declined, LeftAlone, Offer, Outbox
@@ -91,7 +92,10 @@ def _sync(visit: Visit, editor: Editor, outbox: Outbox, base: str, pieces: list[
         def refusal(path: str) -> str | None:
             if (path in tracked and path not in desk.files) or not tracked.isdisjoint(parents(path)):
                 return f"{path} is a link, lies behind one, or may hold secrets."
-            return editor.refusal(path)
+            if reason := editor.refusal(path):
+                return reason
+            reason = outbox.repository.uncommittable(outbox.base, path)
+            return reason and f"{reason}."
 
         desk.reset(work.patch)
         work.patch = earlier = desk.changes()
@@ -130,7 +134,8 @@ def objection_to(patch: Patch, refusal: Callable[[str], str | None]) -> str | No
             return reason
         if edit.before and edit.before.strip() and not (edit.after or b"").strip():
             return f"{edit.path} was deleted or emptied."
-    return None
+    path = adds_secret(patch)
+    return path and f"The edit of {path} holds what looks like a secret."
 
 
 def _resume(visit: Visit, outbox: Outbox, waiting: str, base: str) -> _Work:

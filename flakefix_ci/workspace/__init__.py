@@ -2,7 +2,16 @@
 
 from flakefix_ci.workspace.plumbing import COMMITTER_EMAIL
 from flakefix_ci.workspace.remote import Remote
-from flakefix_ci.workspace.repository import AGENT_TRAILER, BRANCH_PREFIX, TRAILER, Repository
+from flakefix_ci.workspace.repository import AGENT_TRAILER, BRANCH_PREFIX, SPARE_PREFIX, TRAILER, Repository
 from flakefix_ci.workspace.sandbox import Sandbox
 
-__all__ = ["AGENT_TRAILER", "BRANCH_PREFIX", "COMMITTER_EMAIL", "TRAILER", "Remote", "Repository", "Sandbox"]
+__all__ = [
+    "AGENT_TRAILER",
+    "BRANCH_PREFIX",
+    "COMMITTER_EMAIL",
+    "SPARE_PREFIX",
+    "TRAILER",
+    "Remote",
+    "Repository",
+    "Sandbox",
+]

@@ -51,5 +51,5 @@ class Remote:
         except GitError as error:
             raise InfrastructureError(
                 f"Cannot push {branch}: {error.reason}\nThe token needs the scope `write_repository` and the "
-                f"Developer role, and no rule may protect {BRANCH_PREFIX}*."
+                f"Developer role. No rule may protect {BRANCH_PREFIX}*, and no branch be called {BRANCH_PREFIX[:-1]}."
             ) from None

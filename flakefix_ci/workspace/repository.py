@@ -4,15 +4,27 @@ import os
 import tempfile
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
 from flakefix_ci import secrets
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.domain.patches import Edit, Patch
-from flakefix_ci.workspace.plumbing import COMMITTER_EMAIL, REGULAR, SUBMODULE, SYMLINK, Git, GitError, check_layout
+from flakefix_ci.workspace.plumbing import (
+    COMMITTER_EMAIL,
+    REGULAR,
+    SUBMODULE,
+    SYMLINK,
+    Git,
+    GitError,
+    check_layout,
+    parents,
+)
 
 BRANCH_PREFIX = "flakefix/"
+SPARE_PREFIX = "flakefix-"
+"""For a repository in which a branch called `flakefix` rules out the usual prefix."""
 TRAILER = "Flakefix-Test"
 AGENT_TRAILER = "Flakefix-Agent"
 """In place of TRAILER, on a commit that fixes no test."""
@@ -30,6 +42,7 @@ class Repository:
         self.git_dir = git_dir
         self._git = Git(root)
         self._matching = Git(root, env={"GIT_LITERAL_PATHSPECS": "0"})
+        self._files_of = lru_cache(maxsize=2)(self._git.tree)
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -175,8 +188,43 @@ class Repository:
             except GitError:
                 return None
 
+    def uncommittable(self, base: str, path: str) -> str | None:
+        """Why no commit of ours on `base` may hold that file, if so.
+
+        Checking out a commit with one of the user's own files, and going back, would delete their copy.
+        """
+        tree = self._files_of(self.resolve(base))
+        for each in (*parents(path), path):
+            mode = tree[each][0] if each in tree else None
+            if mode == SUBMODULE:
+                return f"{path} is in the submodule {each}, which is another repository"
+            if each != path and (mode == SYMLINK or os.path.islink(self.root / each)):
+                return f"{path} lies behind the link {each}"
+        if path in tree:
+            return None
+        # Git fails both for a path that it does not ignore, and for one that `check_layout` refuses anyway.
+        with suppress(GitError):
+            self._matching.run("check-ignore", "--no-index", "-z", "--stdin", stdin=os.fsencode(f"./{path}\0"))
+            return f"{path} is ignored by git"
+        if nested := next((each for each in parents(path) if os.path.lexists(self.root / each / ".git")), None):
+            return f"{path} is in {nested}, which is another repository"
+        committed = (each == path or each.startswith(f"{path}/") for each in self._files_of(self.head()))
+        if os.path.lexists(self.root / path) and not any(committed):
+            return f"{path} is not committed"
+        return None
+
     def commit(self, base: str, patch: Patch, message: str, identity: tuple[str, str] | None = None) -> str:
         """Make a commit of `patch` on `base`, by us or by the name and address in `identity`. No branch moves."""
+        check_layout(self._files_of(self.resolve(base)).keys(), patch)
+        for edit in patch.edits:
+            if reason := self.uncommittable(base, edit.path):
+                raise UsageError(f"{reason}, so flakefix commits no change to it. Make that change yourself.")
+        if path := secrets.adds_secret(patch):
+            raise UsageError(f"The patch would write a secret into {path}. Read it from the environment there.")
+        return self.scratch_commit(base, patch, message, identity)
+
+    def scratch_commit(self, base: str, patch: Patch, message: str, identity: tuple[str, str] | None = None) -> str:
+        """The same without the checks, for a commit that only a scratch copy will hold."""
         text = message.replace("\0", "").rstrip().encode(errors="replace") + b"\n"
         who = dict(zip(("NAME", "EMAIL"), identity or (), strict=False))
         git = Git(self.root, env={f"GIT_{role}_{part}": who[part] for role in ("AUTHOR", "COMMITTER") for part in who})
@@ -219,9 +267,17 @@ class Repository:
         except GitError:
             return None
 
+    def branches_with(self, commit: str) -> list[str]:
+        """The local branches that hold the commit."""
+        return self._git.text("for-each-ref", "--format=%(refname:strip=2)", "--contains", commit, "refs/heads").split()
+
+    def latest_fix(self, tip: str, beyond: str) -> str | None:
+        """The newest of our commits that `tip` has and `beyond` lacks."""
+        return next((commit for commit, ours in self._authorship(tip, [beyond]).items() if ours), None)
+
     def is_ours(self, name: str) -> bool:
         """Whether we may move the branch: it has our prefix, and holds nobody else's work."""
-        if not name.startswith(BRANCH_PREFIX):
+        if not name.startswith((BRANCH_PREFIX, SPARE_PREFIX)):
             return False
         tip = self.branch_tip(name)
         if tip is None:

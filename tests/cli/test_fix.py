@@ -89,7 +89,7 @@ def test_with_no_remedy_the_evidence_is_handed_over(shop):
     assert not git(shop, "branch", "--list", "flakefix/*")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT])
 def test_cancelling_leaves_a_result_and_nothing_else(tmp_path, number):
     started, scratch = tmp_path / "started", tmp_path / "scratch"
     scratch.mkdir()
@@ -105,8 +105,8 @@ def test_cancelling_leaves_a_result_and_nothing_else(tmp_path, number):
     before = start_work(repo)
     command = [sys.executable, "-m", "flakefix_ci", "fix", "test_slow", "--json", "--", *PYTEST]
     env = minimal_environment(repo) | {"TMPDIR": str(scratch)}
-    # A shell's background job ignores SIGINT, and would hand that down.
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    # A shell's background job ignores SIGINT and SIGQUIT, and would hand that down.
+    heed = partial(signal.signal, number, signal.SIG_DFL)
     with subprocess.Popen(command, cwd=repo, env=env, stdout=subprocess.PIPE, preexec_fn=heed) as run:
         while not started.read_text() and run.poll() is None:
             time.sleep(0.05)

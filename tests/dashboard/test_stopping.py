@@ -1,6 +1,5 @@
 """The kill switch, and what a run leaves however it ends."""
 
-import stat
 import time
 
 import pytest
@@ -21,11 +20,10 @@ def wait_for_interruption():
     pytest.fail("nothing interrupted the run")
 
 
-def test_only_the_owner_can_ask_and_only_that_run_stops(tmp_path, journal):
+def test_only_the_run_that_is_asked_stops(tmp_path, journal):
     other = Journal(tmp_path / "other")
 
     def work():
-        assert stat.S_IMODE((other.run_dir / ".running").stat().st_mode) == 0o600
         stopping.request_stop(other.run_dir)
         wait_for_interruption()
 
@@ -67,7 +65,6 @@ def test_a_proposal_is_not_cut_in_half(tmp_path):
 
 
 def test_even_a_crash_leaves_a_report(tmp_path):
-    with pytest.raises(ZeroDivisionError):
-        record(lambda: 1 / 0, Journal(tmp_path))
-    assert "Ended without a result" in (tmp_path / "report.html").read_text()
+    assert record(lambda: 1 / 0, Journal(tmp_path)) == "infrastructure"
+    assert "flakefix crashed: ZeroDivisionError" in (tmp_path / "report.html").read_text()
     assert not stopping.is_running(tmp_path)

@@ -170,3 +170,14 @@ def test_a_pinning_patch_stays_a_draft(serve, visit):
     visit(gitlab, greens=1).fix(draft=True, cautions=("This patch pins the seed.",))
     (request,) = gitlab.merge_requests
     assert request.draft and "Verified in CI" in request.description and "pins the seed" in request.description
+
+
+@pytest.mark.parametrize("state", ["opened", "closed"])
+def test_a_request_to_another_target_keeps_its_branch(proposed, visit, state):
+    (earlier,) = proposed.merge_requests
+    earlier.target_branch, earlier.state, tip = "release", state, earlier.sha
+    job = visit(proposed, greens=1)
+    result = job.fix(patch("newer\n"))
+    assert (result.outcome, result.branch) == ("verified", branch_name(TEST, "main"))
+    assert job.shift.client.tip(BRANCH).sha == tip
+    declined(job, "!2 already offers a fix")

@@ -10,7 +10,7 @@ from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.findings import Attempt, Check, Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.hosts.commits import branch_name, commit_message
+from flakefix_ci.hosts.commits import commit_message
 from flakefix_ci.hosts.gitlab import codeowners
 from flakefix_ci.hosts.gitlab.context import TOKEN_VARIABLE
 from flakefix_ci.hosts.gitlab.ledger import Progress, Record, description
@@ -54,12 +54,15 @@ class GitLabHost:
         """If a person `asked` for this test, an earlier issue about it does not stop the work."""
         self._shift, self._client, self._papers, self._journal = shift, shift.client, papers, journal
         self._progress = replace(progress, job=shift.context.job)
-        self._branch = branch_name(progress.tests[0])
-        self._manners = Manners(shift, self._progress, self._branch, asked=asked)
+        self._manners = Manners(shift, self._progress, asked=asked)
         self._request: Item | None = None
         self._verdict: Verdict | None = None
         self._refusal: Result | None = None
         """Why the patch that passed is not ours to propose after all."""
+
+    @property
+    def _branch(self) -> str:
+        return self._manners.branch
 
     def standing(self, test: str) -> Result | None:
         return self._manners.standing() if self._shift.context.token else None
@@ -169,7 +172,8 @@ class GitLabHost:
         if tip and tip.parents == (progress.base,) and trailer(tip, PATCH_TRAILER) == progress.patch:
             self._progress = replace(progress, commit=tip.sha)
             return None
-        message = f"{commit_message(result)}\n{PATCH_TRAILER}: {progress.patch}\n{JOB_TRAILER}: {progress.job}"
+        message = commit_message(result, shift.context.default_branch)
+        message += f"\n{PATCH_TRAILER}: {progress.patch}\n{JOB_TRAILER}: {progress.job}"
         me = self._client.me
         identity = (me.name or me.username, me.email) if me.email else None
         commit = shift.repository.commit(progress.base, result.attempts[-1].patch, message, identity)

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from flakefix_ci.domain.findings import Result
+from flakefix_ci.hosts.commits import branch_name, made_for
 from flakefix_ci.hosts.gitlab.ledger import Progress, Record
 from flakefix_ci.hosts.gitlab.shift import Shift
 from flakefix_ci.hosts.gitlab.values import Commit, Item
@@ -20,14 +21,11 @@ def trailer(commit: Commit, name: str) -> str:
 
 
 class Manners:
-    def __init__(self, shift: Shift, progress: Progress, branch: str, *, asked: bool) -> None:
-        self._shift, self._client, self._progress, self._branch, self._asked = (
-            shift,
-            shift.client,
-            progress,
-            branch,
-            asked,
-        )
+    def __init__(self, shift: Shift, progress: Progress, *, asked: bool) -> None:
+        self._shift, self._client, self._progress, self._asked = shift, shift.client, progress, asked
+        self._target = shift.context.default_branch
+        self.branch = branch_name(progress.tests[0])
+        """`standing` changes it if it holds a fix for another target."""
         self._names = (progress.tests[0], *filter(None, [progress.entry]))
         self.tip: Commit | None = None
         """The branch as `standing` last saw it. A push succeeds only if it is still so."""
@@ -39,8 +37,8 @@ class Manners:
         records = self._shift.ledger.records("merge_requests")
         others = [each for each in records if not (own and each.item.iid == own.iid and each.item.state == "opened")]
         return (
-            self._requests(others, patch)
-            or self._branch_holder(records)
+            self._requests([each for each in others if each.item.target == self._target], patch)
+            or self._holder(records)
             or (None if own else self._cap(others))
             or (None if patch or self._asked else self._issues())
         )
@@ -85,8 +83,12 @@ class Manners:
     def _failing_commit(self) -> str:
         return self._client.pipeline(self._progress.origin).sha if self._progress.origin else self._progress.base
 
-    def _branch_holder(self, records: list[Record]) -> Result | None:
-        tip = self.tip = self._client.tip(self._branch)
+    def _holder(self, records: list[Record]) -> Result | None:
+        tip = self._client.tip(self.branch)
+        if tip and not self.pushed and self._is_for_another_target(tip, records):
+            self.branch = branch_name(self._names[0], self._target)
+            tip = self._client.tip(self.branch)
+        self.tip = tip
         if tip is None or tip.sha == self.pushed:
             return None
         signed = tip.committer_email in (self._client.me.email, COMMITTER_EMAIL) and trailer(tip, TRAILER)
@@ -94,15 +96,18 @@ class Manners:
         job = trailer(tip, JOB_TRAILER)
         merged = any(each.item.sha == tip.sha and each.item.state == "merged" for each in records)
         if not (merged or (signed and job.isdecimal()) or any(each.progress.commit == tip.sha for each in records)):
-            return self._nothing(
-                f"Somebody has pushed to {self._branch}, so it is left alone. Delete it to start anew."
-            )
+            return self._nothing(f"Somebody has pushed to {self.branch}, so it is left alone. Delete it to start anew.")
         if job.isdecimal() and self._shift.is_busy(int(job)):
-            return self._nothing(f"Job {job} is verifying a fix on {self._branch}.")
-        for item in self._client.items("merge_requests", source_branch=self._branch, state="opened", scope="all"):
+            return self._nothing(f"Job {job} is verifying a fix on {self.branch}.")
+        for item in self._client.items("merge_requests", source_branch=self.branch, state="opened", scope="all"):
             if not item.from_fork and all(each.item.iid != item.iid for each in records):
-                return self._nothing(f"Somebody has opened {item.reference} from {self._branch}.", item)
+                return self._nothing(f"Somebody has opened {item.reference} from {self.branch}.", item)
         return None
+
+    def _is_for_another_target(self, tip: Commit, records: list[Record]) -> bool:
+        """Its latest request knows best, since a person may have given that another target."""
+        targets = (each.item.target for each in records if each.item.branch == self.branch)
+        return next(targets, made_for(tip.message)) not in ("", self._target)
 
     def _cap(self, records: list[Record]) -> Result | None:
         count = sum(each.item.state == "opened" for each in records)

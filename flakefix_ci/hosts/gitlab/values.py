@@ -123,6 +123,7 @@ class Item:
     """The commit that brought a merged request into its target."""
     merged: datetime | None = None
     has_reviewers: bool = False
+    target: str = ""
 
     @classmethod
     def of(cls, kind: Kind, data: _Json) -> Self:
@@ -142,6 +143,7 @@ class Item:
             landed if landed and data["state"] == "merged" else "",
             _time(data.get("merged_at")),
             bool(data.get("reviewers")),
+            data.get("target_branch", ""),
         )
 
     @property
