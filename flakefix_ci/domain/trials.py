@@ -99,6 +99,10 @@ class Limits:
     """Seconds for loading the tests."""
     deadline: float
     """The moment, on the monotonic clock, at which the budget ends."""
+    loading: float = 600.0
+    """Seconds after which the loading of one file counts as hung, when the tests are first collected."""
+    teardown: float = 10.0
+    """Seconds in which an interrupted trial may clean up."""
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,11 @@ class Bench:
             return trial
         if "hash_seed" not in self.runner.factors:  # repeats vary it, whatever the runner
             condition = replace(condition, hash_seed=None)
-        level = "sealed" if sealed or (fault and sealed is None) else "changed" if fault else _level(patch)
+        level = _level(patch)
+        if sealed or (fault and sealed is None):
+            level = "sealed"
+        elif fault or (watch and (watch.restore or watch.writers)):  # undoing state changes a test as a patch does
+            level = "changed"
         action = partial(self._trial, condition, patch, watch or Watch(), fresh, timeout, fault)
         trial, refused = self._containment.run(level, action, {} if fault else self._controls(condition))
         self._count(trial, disturbed=bool(patch.edits or fault))
@@ -309,7 +313,10 @@ class Bench:
             return (self.settings.test_timeout or usual) * (4 if condition.cpu_load else 1) + delayed
 
         start_up = min(self._start_up, timeout + (self._start_up - 60) / 2) if timeout else self._start_up
-        return Limits(per_test, start_up, self.deadline)
+        # The slowest test is mostly the one that sets up the session's fixtures.
+        teardown = process.TEARDOWN_SECONDS + max(self.durations.values(), default=0)
+        loading = min(start_up, max(self.budget, _LEAST_TEST_TIMEOUT))
+        return Limits(per_test, start_up, self.deadline, loading, teardown)
 
 
 def _level(patch: Patch) -> Level:

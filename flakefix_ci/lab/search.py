@@ -104,7 +104,7 @@ class Search:
         if self.bench.forker and not self.bench.forker.forkable:
             self.notes.append(
                 "Each trial started anew, which is slower than a fork, because loading the tests starts a thread or "
-                "a process, opens a socket, or creates or locks a file."
+                "a process, opens a socket, or creates or locks a file, or a conftest.py acts at the session's end."
             )
         if unable := sorted({sweep.name for sweep in plan if sweep.factor not in {"", *self.bench.runner.factors}}):
             self.notes.append(f"This test runner cannot try: {'; '.join(unable)}.")

@@ -154,7 +154,7 @@ class CommandRunner(ABC):
         started = since = time.monotonic()
         current, pause = None, _POLL
         with self.scratch() as folder:
-            with Child(argv, cwd=launcher.cwd, env=env, log=folder / "log") as child:
+            with _allowed_to_finish(Child(argv, cwd=launcher.cwd, env=env, log=folder / "log"), limits) as child:
                 while (status := child.wait(pause)) is None and (now := time.monotonic()) < started + seconds:
                     if now > limits.deadline:
                         raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
@@ -200,6 +200,21 @@ class CommandRunner(ABC):
         if not (complete or culprit or errors):
             errors.append(f"The command did not run {missing[0]}.")
         return replace(trial, executions=tuple(executions), errors=tuple(errors))
+
+
+@contextlib.contextmanager
+def _allowed_to_finish(child: Child, limits: Limits) -> Iterator[Child]:
+    """Go, Jest and JUnit skip their teardown on Ctrl-C. So when the run ends, a trial first gets time to end too."""
+    patience = limits.teardown
+    try:
+        yield child
+    except (OutOfTime, KeyboardInterrupt):
+        patience = 0  # for a second Ctrl-C
+        child.wait(limits.teardown / 2)
+        patience = limits.teardown / 2
+        raise
+    finally:
+        child.stop(patience)
 
 
 def in_zone(condition: Condition, command: Sequence[str]) -> list[str]:

@@ -59,7 +59,11 @@ class Pytest:
             serve=True,
             explained=self._expected if self._only_expected else (),
         )
-        record = session.channel.until("inventory", seconds=limits.start_up, limits=limits)
+        record: Record = {"record": "loading"}
+        while record["record"] == "loading":
+            record = session.channel.until("loading", "inventory", seconds=limits.loading, limits=limits)
+        if record["record"] == "timeout":  # it would hang just the same if it ran alone
+            raise InfrastructureError(self._why_hung(session, limits))
         if self._early and not self._loaded_in_peace(session, self._early, limits):
             self._dismiss_early()
             self._dismiss_collector()
@@ -107,14 +111,22 @@ class Pytest:
             session.dismiss()
         return ready
 
+    def _why_hung(self, session: Session, limits: Limits) -> str:
+        file = session.channel.facts.get("loading", {}).get("file")
+        what = f"Importing {file}" if file else "Starting pytest, before its first test file,"
+        remedy = f"leave it out with `--ignore={file}` in the test command" if file else "check conftest.py and plugins"
+        return (
+            f"{what} hung: it did not end in {limits.loading:.0f} s. Mend that, or {remedy}. If it is only slow, "
+            f"raise `budget`. The output:\n{session.child.output()[-3000:].strip()}"
+        )
+
     def _why_not_started(self, session: Session, record: Record) -> str:
         output = session.child.output()[-3000:].strip()
         if "flakefix_probe" in output or (record.get("status") == 0 and "session" not in session.channel.facts):
             remedy = "It must run pytest and pass PYTHONPATH and PYTEST_ADDOPTS on to it; call pytest directly."
         else:
             remedy = "Check that it works in the checkout, with the project's dependencies installed."
-        ending = "hung" if record["record"] == "timeout" else "ended"
-        return f"The test command {ending} before pytest collected its tests. {remedy} Its output:\n{output}"
+        return f"The test command ended before pytest collected its tests. {remedy} Its output:\n{output}"
 
     def run(
         self, condition: Condition, inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable | None

@@ -39,7 +39,7 @@ class Channel:
         self._pending: deque[Record] = deque()
         self._partial = b""
 
-    def until(self, *kinds: str, seconds: float, limits: Limits) -> Record:
+    def until(self, *kinds: str, seconds: float, limits: Limits | None = None) -> Record:
         """The next record of those kinds; else one of kind `exit` if the process ends, or `timeout`."""
         end = time.monotonic() + seconds
         while True:
@@ -59,7 +59,7 @@ class Channel:
                 self._pending.extend(map(json.loads, lines))
             elif status is not None:
                 return {"record": "exit", "status": status}
-            if time.monotonic() > limits.deadline:
+            if limits and time.monotonic() > limits.deadline:
                 raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
             if time.monotonic() > end and not self._pending:
                 return {"record": "timeout"}

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Self
 
 from flakefix_ci.domain.trials import Condition, Limits, Trial, Watch
-from flakefix_ci.process import Child, hand_over
+from flakefix_ci.process import TEARDOWN_SECONDS, Child, hand_over
 from flakefix_ci.runners.launch import Launcher, split_assignments
 from flakefix_ci.runners.pytest.channel import Channel, Record, open_fifo
 
 _SHARED_FOLDERS = ("/tmp/", "/var/tmp/", "/dev/shm/")
-_EXIT_PATIENCE = 10.0
+_SESSION_END_SECONDS = 60.0
 _THREAD_PATIENCE = 0.5
 """A thread that a test left running may keep the interpreter alive for ever."""
 
@@ -82,6 +82,7 @@ class Session:
         env["PYTEST_ADDOPTS"] = f"-p flakefix_probe.plugin {env.get('PYTEST_ADDOPTS', '')}"
         self.child = Child(launcher.argv(plain), cwd=launcher.cwd, env=env, log=self.folder / "output")
         self.channel = Channel(records, self.child)
+        self._patience = TEARDOWN_SECONDS
         self._lanes = [self.channel]
         """One channel for each fork that runs at the same time."""
 
@@ -96,15 +97,19 @@ class Session:
         if self._requests is not None:
             os.close(self._requests)
             self._requests = None
-            threads = self.channel.facts.get(self.channel.latest, {}).get("threads")
-            self.child.wait(_THREAD_PATIENCE if threads else _EXIT_PATIENCE)
+            self._await_exit()
+
+    def _await_exit(self) -> None:
+        record = self.channel.until("finished", seconds=_SESSION_END_SECONDS)
+        if record["record"] == "finished":
+            self.child.wait(_THREAD_PATIENCE if record["threads"] else self._patience)
 
     def close(self) -> None:
         try:
             if self.channel.latest in ("ready", "unforkable", "exit"):
                 self.dismiss()
         finally:
-            self.child.stop()
+            self.child.stop(self._patience)
         self._remove_strays()
         for descriptor in filter(None, (self._requests, *(lane.descriptor for lane in self._lanes))):
             os.close(descriptor)
@@ -117,15 +122,15 @@ class Session:
 
     def follow(self, condition: Condition, limits: Limits) -> Trial:
         """The trial that the process was started for."""
-        started = time.monotonic()
+        started, self._patience = time.monotonic(), limits.teardown
         trial, last = self.channel.trial(condition, limits)
         if last["record"] == "done":
-            self.child.wait(_THREAD_PATIENCE if last["threads"] else _EXIT_PATIENCE)
+            self._await_exit()
         return replace(trial, seconds=time.monotonic() - started, output=self.child.output())
 
     def fork(self, conditions: Sequence[Condition], watch: Watch, limits: Limits) -> list[Trial]:
         """One trial for each condition, all at the same time."""
-        started = time.monotonic()
+        started, self._patience = time.monotonic(), limits.teardown
         for number in range(len(self._lanes), len(conditions)):
             self._lanes.append(Channel(open_fifo(self.folder / f"records{number}"), self.child))
         self.request(conditions, watch)
@@ -133,7 +138,7 @@ class Session:
         def follow(lane: Channel, condition: Condition) -> tuple[Trial, Record]:
             trial, last = lane.trial(condition, limits)
             if last["record"] == "done":
-                last = lane.until(seconds=_EXIT_PATIENCE, limits=limits)
+                last = lane.until(seconds=self._patience)
             return replace(trial, seconds=time.monotonic() - started, forked=True), last
 
         with ThreadPoolExecutor() as threads:
@@ -141,10 +146,10 @@ class Session:
                 others = threads.map(follow, self._lanes[1:], conditions[1:])
                 followed = [follow(self.channel, conditions[0]), *others]
             except BaseException:
-                self.child.stop()  # or the threads would wait for their tests
+                self.child.stop(self._patience)  # or the threads would wait for their tests
                 raise
         if any(last["record"] == "timeout" for _, last in followed):
-            self.child.stop()
+            self.child.stop(self._patience)
         self.child.stop_strays(self.channel.facts["ready"]["family"])
         self._remove_strays()
         return [trial for trial, _ in followed]

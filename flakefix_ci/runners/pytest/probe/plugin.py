@@ -19,7 +19,7 @@ from typing import Any
 
 import pytest
 
-from . import bytecode, failures, observers, serve
+from . import bytecode, failures, observers, serve, teardown
 from .boot import PLAN
 from .channel import send
 from .footprint import Footprint
@@ -56,6 +56,7 @@ class Observer:
         self.outcome: dict[str, Any] = {}
         self.draws = observers.Draws()
         self.watching_uses = PLAN["watch"]["uses"]
+        self.interrupts = teardown.Interrupts()
 
     def _draws(self) -> Any:
         return self.draws.watch() if self.watching_uses else contextlib.nullcontext()
@@ -64,6 +65,7 @@ class Observer:
     def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
         self._configure(config)
         yield
+        send("finished", threads=threading.active_count() > 1)
 
     def _configure(self, config: Any) -> None:
         config.option.xmlpath = None  # it would overwrite the user's report
@@ -77,11 +79,37 @@ class Observer:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: Any) -> Generator[None, Any, None]:
+        if PLAN["collect"] and isinstance(collector, pytest.Module):
+            send("loading", file=collector.nodeid)
         with self._loading(collector), self._draws():
+            yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
+        if fixturedef.scope == "function":
+            with self._draws():
+                yield
+        else:
+            with self.interrupts.deferred(), self._wide_fixture(fixturedef, request):
+                yield
+
+    def _wide_fixture(self, fixturedef: Any, request: Any) -> Any:
+        return self._draws()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, None]:
+        self.interrupts.raise_pending()
+        with self._draws():
+            yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None, Any, None]:
+        with self.interrupts.deferred():
             yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: Any) -> Generator[None, Any, None]:
+        self.interrupts.raise_pending()
         self.outcome = {"status": "", "seconds": 0.0}
         send("start", test=item.nodeid, pid=_getpid())
         if (yield).excinfo is None:
@@ -102,7 +130,8 @@ class Observer:
     def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, Any, None]:
         if PLAN["watch"]["plain"]:
             send("done", threads=threading.active_count() > 1, status=int(exitstatus))
-        yield
+        with self.interrupts.deferred():
+            yield
 
 
 class Probe(Observer):
@@ -136,11 +165,6 @@ class Probe(Observer):
         if PLAN["condition"]["seed"] is not None:
             self._seed(config, PLAN["condition"]["seed"])
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, Any, None]:
-        with self._draws():
-            yield
-
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
             send("error", text=f"{report.nodeid}: {str(report.longrepr)[-2000:]}")
@@ -158,17 +182,28 @@ class Probe(Observer):
             for request in serve.wait_for_one(PLAN["requests"], self.footprint):
                 self._run(session, request)
         elif PLAN["requests"]:
-            reason = serve.obstacle(self.footprint)
-            if reason:
-                send("unforkable", reason=reason, threads=threading.active_count() > 1)
+            if not serve.is_forkable(self.footprint) or teardown.ends_with_own_hook(session.config):
+                send("unforkable", threads=threading.active_count() > 1)
             else:
                 session.config.option.tbstyle = "native"  # far quicker, and only fresh trials' tracebacks are shown
-                serve.serve(PLAN["requests"], lambda request: self._run(session, request))
+                serve.serve(PLAN["requests"], lambda request: self._run_as_fork(session, request))
         else:
             self._run(session, PLAN)
         return True
 
+    def _run_as_fork(self, session: Any, request: dict[str, Any]) -> None:
+        with teardown.as_a_fork(session):
+            self._run(session, request)
+
     def _run(self, session: Any, request: dict[str, Any]) -> None:
+        try:
+            self._run_tests(session, request)
+        finally:
+            if self.state:
+                self.state.undoing.redo()
+        send("done", threads=threading.active_count() > 1)
+
+    def _run_tests(self, session: Any, request: dict[str, Any]) -> None:
         condition, watch = request["condition"], request["watch"]
         by_id = self.by_id
         items = [by_id[test] for test in condition["order"] if test in by_id] if condition["order"] else self.collected
@@ -191,7 +226,6 @@ class Probe(Observer):
                 self._execute(item, items[index].parent if following is item else following)
             if (watch["writers"] and self.state.undo_watched()) or (watch["suspects"] and self.state.accept_changes()):
                 send("writer", test=item.nodeid)
-        send("done", threads=threading.active_count() > 1)
 
     def _prepare_last(self, stack: contextlib.ExitStack, condition: dict[str, Any], watch: dict[str, Any]) -> None:
         if watch["state"]:
@@ -218,14 +252,8 @@ class Probe(Observer):
             config.option.randomly_seed = seed
         observers.seed_generators(seed)
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
-        if self.state is None or fixturedef.scope == "function":
-            with self._draws():
-                yield
-        else:
-            with self.state.wide_fixture(fixturedef, request):
-                yield
+    def _wide_fixture(self, fixturedef: Any, request: Any) -> Any:
+        return self.state.wide_fixture(fixturedef, request) if self.state else self._draws()
 
 
 def _impose_delays(condition: dict[str, Any]) -> None:

@@ -17,24 +17,22 @@ from .footprint import Footprint, open_sockets
 from .observers import has_driver
 
 
-def obstacle(footprint: Footprint) -> str:
-    """Why a fork of this process would not behave like a fresh one, if it would not."""
-    return "importing the tests starts a thread" if threading.active_count() > 1 else _claim(footprint)
+def is_forkable(footprint: Footprint) -> bool:
+    """Whether a fork of this process would behave like a fresh one."""
+    return threading.active_count() == 1 and not _holds_something(footprint)
 
 
-def _claim(footprint: Footprint) -> str:
-    """What this process holds that another might want."""
-    if open_sockets():
-        return "importing the tests opens a socket"
-    if _holds_a_lock():
-        return "importing the tests locks a file"
-    if footprint.strays:
-        return "importing the tests creates files"
+def _holds_something(footprint: Footprint) -> bool:
+    """Something that another process might want: a socket, a lock, a file in a shared folder, or a child."""
+    return bool(open_sockets() or _holds_a_lock() or footprint.strays or _has_children())
+
+
+def _has_children() -> bool:
     for path in glob.glob("/proc/self/task/*/children"):
         with open(path) as children:
             if children.read().strip():
-                return "importing the tests starts a process"
-    return ""
+                return True
+    return False
 
 
 def _holds_a_lock() -> bool:
@@ -58,7 +56,7 @@ def _lineage() -> list[int]:
 def wait_for_one(requests: str, footprint: Footprint) -> list[dict[str, Any]]:
     """The trial for a process that was started ahead of need, unless it is dismissed."""
     threads = threading.active_count() > 1
-    if _claim(footprint) or any(map(os.path.lexists, footprint.created)):  # the other may be waiting for it
+    if _holds_something(footprint) or any(map(os.path.lexists, footprint.created)):  # the other may be waiting for it
         channel.send("unforkable", threads=threads)
         return []
     with open(requests, encoding="utf-8") as lines:
@@ -87,7 +85,7 @@ def serve(requests: str, run: Callable[[dict[str, Any]], None]) -> None:
                         run(trial)
                         status = 0
                     finally:
-                        os._exit(status)  # the session's own teardown is the parent's
+                        os._exit(status)  # the session's own end is the parent's
                 lanes[pid] = lane
             while lanes:
                 pid, status = os.wait()

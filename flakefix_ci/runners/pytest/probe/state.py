@@ -15,6 +15,7 @@ from .heap import Attributes, Heap, Place
 from .observers import project_path
 from .surroundings import Environment, Files, Imports, Loggers, Settings, loggers
 from .tables import Change, Table
+from .undoing import Undoing
 
 _OWN_DEPTH, _LIBRARY_DEPTH = 7, 2
 _MOST_LEAKS = 2000
@@ -57,6 +58,8 @@ class State:
     ) -> None:
         self.last, self.restore, self.watched, self.libraries = items[-1], restore, watched, libraries
         self.heap = Heap()
+        self.undoing = Undoing()
+        self._undid_chosen = False
         self._known: set[str] = set()
         self._importing = False
         self._follow_imports()
@@ -133,7 +136,8 @@ class State:
         """What a wider fixture sets up for the last test as well is no leak, but it can hold one."""
         shared = request.node in self.last.listchain() and fixturedef.argname in self.last.fixturenames
         earlier = {change.key for change in self._changes()} if shared else set()
-        yield
+        with self._protecting(fixturedef, request):
+            yield
         if not shared:
             return
         file = project_path(getattr(getattr(fixturedef.func, "__code__", None), "co_filename", ""))
@@ -149,10 +153,24 @@ class State:
         self.heap.walk(roots, _OWN_DEPTH)
         self.files.keep_contents()
 
+    @contextlib.contextmanager
+    def _protecting(self, fixturedef: Any, request: Any) -> Iterator[None]:
+        pieces = [] if self._undid_chosen else self.restore + self.watched
+        earlier = {change.key: change for change in self._changes(pieces)} if pieces else {}
+        yield
+        if pieces:
+            made = {
+                change.key
+                for change in self._changes(pieces)
+                if change.key not in earlier or not change.table.equal(earlier[change.key].after, change.after)
+            }
+            self.undoing.protect(fixturedef, request, made, at_teardown=None if self.restore else made)
+
     def undo_chosen(self) -> list[dict[str, Any]]:
         """Undo the pieces that the lab chose. If it chose none, describe every piece."""
         changes = self._changes(self.restore)
-        _undo(changes, self.restore)
+        self._undid_chosen = True
+        self.undoing.undo(changes, self.restore)
         return [] if self.restore else [change.leak() for change in changes[:_MOST_LEAKS]]
 
     def accept_changes(self) -> bool:
@@ -168,13 +186,4 @@ class State:
 
     def undo_watched(self) -> bool:
         """Whether a watched piece has changed. It is put back, so that the next test to change it shows too."""
-        return _undo(self._changes(self.watched), self.watched)
-
-
-def _undo(changes: list[Change], keys: list[str]) -> bool:
-    wanted = set(keys)
-    chosen = [change for change in changes if change.key in wanted]
-    for change in chosen:
-        with contextlib.suppress(Exception):  # a piece that cannot be undone shows as one that cures nothing
-            change.undo()
-    return bool(chosen)
+        return self.undoing.undo(self._changes(self.watched), self.watched)
