@@ -4,20 +4,23 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from flakefix_ci.domain.findings import Check
-from flakefix_ci.domain.patches import Edit, Patch
+from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Bench
 from flakefix_ci.domain.trials import Condition, Trial
 from flakefix_ci.guards.allowlist import Allowlist
 from flakefix_ci.guards.faults import Allowance, sweep
+from flakefix_ci.guards.involved import patched_tests
 from flakefix_ci.guards.language import Tracked, excerpt
 from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import Reach
 from flakefix_ci.guards.static import pins
 from flakefix_ci.guards.subject import Cache, Subject, ending_with
+from flakefix_ci.lab.changing_ids import comparable, family
 
 _FOR_TARGET = Allowance(mutants=25, seconds=20, values=5)
 _FOR_OTHERS = Allowance(mutants=6, seconds=4, values=1)
 _MOST_OTHERS = 5
+_CONTROL_COLLECTIONS = 2
 
 IsTest = Callable[[str], bool]
 
@@ -65,32 +68,37 @@ def _collection(bench: Bench, patch: Patch) -> Check:
     broken = after.errors if len(after.errors) > len(before.errors) else ()
     if error := next((each for each in broken if each not in before.errors), None):
         return Check("collection", "failed", f"a file no longer loads: {excerpt(error, 300)}")
-    if lost := [test for test in before.ids if test not in after.by_id]:
-        more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
-        return Check("collection", "failed", f"no longer collected: {excerpt(lost[0], 200)}{more}")
-    for expected, found in zip(before.ids, (test for test in after.ids if test in before.by_id), strict=True):
-        if expected != found:
-            return Check("collection", "failed", f"{excerpt(found, 200)} now runs before {excerpt(expected, 200)}")
+    steady, ordered = set(before.ids), True
+    objection = _roster_change(before.ids, after.ids, ordered)
+    # The old code, collected again, shows which ids change by themselves.
+    for _ in range(_CONTROL_COLLECTIONS):
+        if objection:
+            again = bench.collect(UNPATCHED).ids
+            steady &= set(again)
+            ordered &= [x for x in again if x in steady] == [x for x in before.ids if x in steady]
+            objection = _roster_change(comparable(before.ids, steady), comparable(after.ids, steady), ordered)
+    if objection:
+        return Check("collection", "failed", objection)
     if len(before.ids) == 1:
         return Check("collection", "passed", "the only test is collected")
-    return Check("collection", "passed", f"all {len(before.ids)} tests are collected, in the same order")
+    order = ", in the same order" if ordered else ""
+    return Check("collection", "passed", f"all {len(before.ids)} tests are collected{order}")
+
+
+def _roster_change(before: Sequence[str], after: Sequence[str], ordered: bool) -> str:
+    old, new = set(before), set(after)
+    if lost := [test for test in before if test not in new]:
+        more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
+        return f"no longer collected: {excerpt(lost[0], 200)}{more}"
+    for expected, found in zip(before, (test for test in after if test in old), strict=True):
+        if expected != found and (ordered or family(expected) != family(found)):
+            return f"{excerpt(found, 200)} now runs before {excerpt(expected, 200)}"
+    return ""
 
 
 def _involved(bench: Bench, patch: Patch, test: str, failing: Condition | None) -> list[str]:
-    """The polluters, which a fixture could gut unseen, and one case of each other test whose body changes."""
-    changed = {
-        (edit.path, names)
-        for edit in patch.edits
-        if (language := language_of(edit.path))
-        for names in language.changed(edit)
-    }
     polluters = failing.order if failing and len(failing.order) <= _MOST_OTHERS else ()
-    suspects = {test, *polluters}
-    chosen: dict[tuple[str, tuple[str, ...]], str] = {}
-    for case in sorted(bench.inventory.cases, key=lambda each: (each.id != test, each.id not in suspects)):
-        if (case.file, case.names) in changed or case.id in suspects:
-            chosen.setdefault((case.file, case.names), case.id)
-    return [other for other in chosen.values() if other != test][:_MOST_OTHERS]
+    return [other for other in patched_tests(bench, patch, (test, *polluters)) if other != test][:_MOST_OTHERS]
 
 
 def _ran(trial: Trial, path: str, lines: range) -> bool:

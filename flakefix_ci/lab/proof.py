@@ -119,7 +119,7 @@ class Prover:
                     cautions += self._weigh(trial, patch, reproduction)
                 runs += trial.passed(self.test)
         if reproduction.kind != "second-run" and not self.survives_second_run(patch):
-            cautions.append("The test still fails on a second run in one process.")
+            cautions.append("The patched test fails on a second run in one process.")
         return Tally(0, runs), list(dict.fromkeys(cautions))
 
     def _weigh(self, trial: Trial, patch: Patch, reproduction: Reproduction) -> list[str]:
@@ -137,8 +137,11 @@ class Prover:
     def _must_pass(self, step: str, patch: Patch, condition: Condition, *, fresh: bool) -> None:
         trial = self._run(condition, patch, fresh)
         ran = {each.test for each in trial.executions if each.status != "skipped"}
-        # A polluter that no longer runs would cure its victim too.
-        if not trial.passed(self.test) or not ran >= set(condition.order) & self.bench.durations.keys():
+        if not trial.passed(self.test):
+            raise self._refutation(step, trial)
+        # A polluter that no longer runs would cure its victim too. But an id may also change by itself.
+        missing = (set(condition.order) & self.bench.durations.keys()) - ran
+        if missing and any(each.test in missing for each in self.bench.run(condition).executions):
             raise self._refutation(step, trial)
 
     def _run(self, condition: Condition, patch: Patch, fresh: bool) -> Trial:

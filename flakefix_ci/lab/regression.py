@@ -2,13 +2,15 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.text import many
-from flakefix_ci.domain.trials import Condition
+from flakefix_ci.domain.trials import Condition, Trial
 from flakefix_ci.lab.bench import Bench
+from flakefix_ci.lab.changing_ids import comparable
 from flakefix_ci.lab.proof import Refuted
 
 _NAME = "suite"
@@ -21,15 +23,14 @@ class Regression:
 
     def __init__(self, bench: Bench, test: str, recorder: Recorder) -> None:
         self.bench, self.test, self.recorder = bench, test, recorder
-        self._flaky: set[str] = set()
-        """Tests that both passed and failed on the old code."""
-        self._old_runs = 0
-        self._tried_alone: set[str] = set()
+        self._old_runs: list[Trial] = []
+        """Of the suite, beside the baseline."""
+        self._flaky_alone: dict[str, bool] = {}
 
     def greens(self, patch: Patch, count: int) -> tuple[Check, tuple[str, ...]]:
         """Raises Refuted at the first sign of a loss. Returns the check and any cautions."""
-        expected = self.bench.baseline.passing - {self.test}
         failures: Counter[str] = Counter()
+        expected: frozenset[str] = frozenset()
         streak = runs = 0
         while streak < count:
             trial = self.bench.run_suite(patch, without=self.bench.fatal - {self.test})
@@ -38,10 +39,13 @@ class Regression:
             if not trial.passed(self.test):
                 what = f"fails: {execution.message}" if execution and execution.status == "failed" else "does not run."
                 raise Refuted(Check(_NAME, "failed", f"In the whole suite, the test {what}"), self._up_to(self.test))
+            while self._expected - _ids(self._numbered(trial)) and len(self._old_runs) < _EXTRA_OLD_RUNS:
+                self._run_old()  # the missing ids may be ones that change by themselves
+            expected, trial = self._expected, self._numbered(trial)
             lost = expected - trial.passing
             if gone := sorted(test for test in lost if not trial.failed(test)):
                 self._excuse(set(gone))
-                if gone := [test for test in gone if test not in self._flaky]:
+                if gone := sorted(set(gone) - self._flaky):
                     raise Refuted(Check(_NAME, "failed", f"{_some(gone)} ran before, and no longer."))
             failures.update(lost)
             # One failure may be a rare flake of its own, and restarts the count. A second is a regression.
@@ -58,23 +62,48 @@ class Regression:
             raise Refuted(check, self._up_to(never[0]))
         others = f"no loss among the {many(len(expected), 'other test')} that" if expected else "no other test"
         detail = f"{many(count, 'green run')}; {others} passed before."
-        cautions = (f"{_some(sorted(failures))} failed in some runs, and looks flaky by itself.",) if failures else ()
+        cautions = (f"{_some(sorted(failures))} failed in some runs of the patched suite.",) if failures else ()
         return Check(_NAME, "passed", detail), cautions
 
-    def _up_to(self, test: str) -> Condition:
+    @property
+    def _steady(self) -> set[str]:
+        """The ids that every run of the old code has had."""
+        bench = self.bench
+        return set(_ids(bench.baseline)).intersection(*(_ids(each) | bench.fatal for each in self._old_runs))
+
+    def _numbered(self, trial: Trial) -> Trial:
+        names = comparable((each.test for each in trial.executions), self._steady)
+        executions = (replace(each, test=name) for each, name in zip(trial.executions, names, strict=True))
+        return replace(trial, executions=tuple(executions))
+
+    @property
+    def _expected(self) -> frozenset[str]:
+        passing = self._numbered(self.bench.baseline).passing - {self.test}
+        # A run that leaves out the tests that hang names the rest, so it cannot reach one whose id changes.
+        return passing.intersection(self.bench.inventory.by_id) if self.bench.fatal else passing
+
+    @property
+    def _flaky(self) -> set[str]:
+        """Tests that both passed and failed on the old code."""
+        lost = (self._expected - self._numbered(each).passing for each in self._old_runs)
+        return {test for test, flaky in self._flaky_alone.items() if flaky}.union(*lost)
+
+    def _run_old(self) -> None:
+        self._old_runs.append(self.bench.run_suite(without=self.bench.fatal))
+
+    def _up_to(self, test: str) -> Condition | None:
+        if test not in self.bench.inventory.by_id:
+            return None
         fatal = self.bench.fatal
         earlier = (each for each in self.bench.inventory.before(test) if each not in fatal)
         return Condition(order=(*earlier, test), imports=self.bench.every_file)
 
     def _excuse(self, suspects: set[str]) -> None:
         """Give the old code a few more runs in which to show that it loses these tests too."""
-        while suspects - self._flaky and self._old_runs < _EXTRA_OLD_RUNS:
-            self._old_runs += 1
-            self._flaky |= self.bench.baseline.passing - self.bench.run_suite(without=self.bench.fatal).passing
-        for test in sorted(suspects - self._flaky - self._tried_alone)[:1]:
-            self._tried_alone.add(test)
-            if self._flakes_alone(test):
-                self._flaky.add(test)
+        while suspects - self._flaky and len(self._old_runs) < _EXTRA_OLD_RUNS:
+            self._run_old()
+        for test in sorted((suspects & self.bench.inventory.by_id.keys()) - self._flaky - self._flaky_alone.keys())[:1]:
+            self._flaky_alone[test] = self._flakes_alone(test)
 
     def _flakes_alone(self, test: str) -> bool:
         """A few runs of the suite miss most flakes, and runs of one test are cheap."""
@@ -84,6 +113,10 @@ class Regression:
             if seen != {True} or time.monotonic() > end:
                 break
         return len(seen) > 1
+
+
+def _ids(trial: Trial) -> frozenset[str]:
+    return frozenset(each.test for each in trial.executions)
 
 
 def _some(tests: list[str]) -> str:

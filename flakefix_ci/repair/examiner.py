@@ -1,6 +1,6 @@
 """The guards and the proof, the same for every patch, whoever wrote it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,8 @@ from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Host
 from flakefix_ci.domain.trials import Condition
 from flakefix_ci.guards import exercise_patch, inspect_patch, pins
+from flakefix_ci.guards.involved import patched_tests, related_tests
+from flakefix_ci.lab.other_orders import OtherOrders
 from flakefix_ci.lab.proof import Prover, Refuted
 from flakefix_ci.lab.regression import Regression
 from flakefix_ci.lab.wording import describe
@@ -27,6 +29,7 @@ class Examiner:
         self.reproduction = diagnosis.reproduction if diagnosis else None
         self.prover = Prover(job.bench, job.failure.test, diagnosis, searched, job.journal)
         self._regression = Regression(job.bench, job.failure.test, job.journal)
+        self._orders = OtherOrders(job.bench, job.journal)
         self._faults: dict[Any, Any] = {}
 
     def examine(self, patch: Patch) -> Attempt:
@@ -67,6 +70,7 @@ class Examiner:
         else:
             suite, cautions = self._regression.greens(patch, bench.settings.greens)
             require([suite])
+            require(self._other_orders(patch))
             require(self._exercise(patch))
 
         pinned = pins(patch)
@@ -75,6 +79,14 @@ class Examiner:
         proof = replace(cure.proof, greens=0 if job.obstacle else bench.settings.greens)
         draft = bool(pinned or suspect) or proof.grade == "green-runs"
         return Attempt(patch, tuple(checks), proof, cautions, draft=draft)
+
+    def _other_orders(self, patch: Patch) -> Iterator[Check]:
+        bench, diagnosis = self.job.bench, self._result.diagnosis
+        culprits = diagnosis.reproduction.culprits if diagnosis else ()
+        changed = patched_tests(bench, patch, ())
+        patched = list(dict.fromkeys((*changed, *patched_tests(bench, patch, (*culprits[:2], self.job.failure.test)))))
+        related = related_tests(bench, patch, patched, (leak.label for leak in diagnosis.leaks) if diagnosis else ())
+        return self._orders.check(patch, patched, [*(diagnosis.writers if diagnosis else ()), *related])
 
     def _exercise(self, patch: Patch) -> tuple[Check, ...]:
         job, reproduction = self.job, self.reproduction

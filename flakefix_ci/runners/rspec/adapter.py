@@ -100,7 +100,7 @@ class RSpec(CommandRunner):
         records, wanted = read_records(request.folder / "records"), set(request.tests)
         executions = []
         # A failing context hook fails all of its group's examples, whether they were asked for or not.
-        for result in (each for each in records["result"] if each["test"] in wanted):
+        for result in (each for each in records["result"] if request.whole or each["test"] in wanted):
             test, seconds = result["test"], result["seconds"]
             if result["status"] == "failed":
                 executions.append(replace(self._failure(test, result["error"]), seconds=seconds))
