@@ -8,7 +8,7 @@ from pathlib import Path
 
 from playwright.sync_api import Error
 
-from flakefix_ci.domain.errors import InfrastructureError, OutOfTime, UsageError
+from flakefix_ci.domain.errors import FlakefixError, InfrastructureError, OutOfTime, UsageError
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.hosts.gitlab import Client
 from flakefix_ci.qa import reporting, rotation
@@ -56,12 +56,14 @@ class Run:
     def _interruptible(self) -> Iterator[None]:
         try:
             yield
-        except (InfrastructureError, KeyboardInterrupt) as error:
+        except UsageError:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
             self.failure, shift = error, self._project.shift
             if isinstance(error, KeyboardInterrupt) and shift and shift.time_left <= 0:
                 self.failure = OutOfTime("The job's time ended before the run did. Raise its `timeout`.")
                 shift.client.api.hurry()
-            self._results.gaps.append(str(self.failure) or "The run was cancelled.")
+            self._results.gaps.append(_gap(self.failure))
 
     def _choose(self, plan: Plan, only: Collection[str]) -> list[Flow]:
         project = self._project
@@ -161,6 +163,12 @@ def _browser(site: Site, program: Path | None) -> Iterator[Chromium]:
             f"Chromium failed: {one_line(error.message)} Install it (`apt-get install chromium`, or "
             "`playwright install chromium`), or name it in `qa.browser`."
         ) from None
+
+
+def _gap(failure: BaseException) -> str:
+    if isinstance(failure, KeyboardInterrupt):
+        return "The run was cancelled."
+    return str(failure) if isinstance(failure, FlakefixError) else f"flakefix crashed: {failure!r}"
 
 
 @contextmanager

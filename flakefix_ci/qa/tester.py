@@ -170,7 +170,7 @@ class Tester:
 
     def _news(self) -> str:
         news = self._driver.traffic.news
-        text = "\n".join(one_line(self._driver.conceal(line), 300) for line in news[:15])
+        text = "\n".join(one_line(self._driver.conceal(self._driver.redact(line)), 300) for line in news[:15])
         news.clear()
         return quoted("meanwhile", text) if text else ""
 

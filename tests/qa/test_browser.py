@@ -206,3 +206,20 @@ def test_a_replay_confirms_only_what_fails_again_in_the_same_way(app, session, t
     assert "held" in once.replay and "another value, 3" in drifting.replay and "another way" in late.replay
     assert attempt.withdrawn == ("It is right (expected 1, got (absent)): A typo.",)
     assert len({each.key for each in attempt.findings}) == 5
+
+
+def test_secret_fields_reach_the_model_by_no_route(app, session, tmp_path):
+    fields = {"secretKey": "sk-41-first", "owner": {"passwordHash": "second-0123456789"}, "plan": "gold"}
+    app.pages["/account"] = lambda request: json.dumps(fields)
+    app.pages["/"] = f"""<pre>{json.dumps(fields)}</pre><p>privateKey: third-77</p>
+        <script>console.error('{{"private_key": "fourth"}}')</script>"""
+    app.pages["/echo"] = "<p>second-0123456789</p>"
+    with session() as driver:
+        driver.redact, agent = redact_fields, Agent(driver, tmp_path)
+        before = driver.picture()
+        said = agent("look") + agent("api_request", method="GET", path="/account")
+        driver.page.evaluate("() => { document.querySelector('p').append('7') }")
+        assert driver.picture() == before
+        said += agent("open", path="/echo")
+    assert "gold" in said and "Console error" in said
+    assert not [word for word in ("-first", "second-", "third-", "fourth") if word in said]

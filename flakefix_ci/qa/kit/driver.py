@@ -57,6 +57,12 @@ class Reply:
     """Parsed, if it is JSON."""
 
 
+def _texts(data: Any) -> set[str]:
+    if isinstance(data, dict | list):
+        return {text for each in (data.values() if isinstance(data, dict) else data) for text in _texts(each)}
+    return {data} if isinstance(data, str) else set()
+
+
 class Driver:
     def __init__(self, context: BrowserContext, site: Site) -> None:
         self.site, self._context = site, context
@@ -240,6 +246,10 @@ class Driver:
             if self._secrets:
                 pattern = re.compile("|".join(map(re.escape, self._secrets)))
                 masks += [frame.get_by_text(pattern) for frame in self.page.frames]
+            for frame in self.page.frames:
+                with suppress(Error):  # a frame may go away
+                    lines = frame.evaluate("() => document.body?.innerText ?? ''").splitlines()
+                    masks += [frame.get_by_text(line[:200]) for line in set(lines) if self.redact(line) != line]
             return self.page.screenshot(type="jpeg", quality=80, mask=masks, timeout=self._loading_ms)
 
     def conceal(self, text: str) -> str:
@@ -350,9 +360,15 @@ class Driver:
         call = {"url": url, "options": options, "patience": self._loading_ms, "most": _MAX_REPLY}
         status, text = self.page.locator(":root").evaluate(_FETCH, call)
         try:
-            return Reply(method, path, status, self.redact(json.loads(text)))
+            return Reply(method, path, status, self._without_secrets(json.loads(text)))
         except (ValueError, RecursionError):
             return Reply(method, path, status, self.redact(text))
+
+    def _without_secrets(self, body: Any) -> Any:
+        """A long value of a secret field is from now on hidden wherever the app shows it."""
+        hidden = self.redact(body)
+        self._secrets |= {each for each in _texts(body) - _texts(hidden) if len(each) >= 16 and " " not in each}
+        return hidden
 
     def _credentials(self, url: str) -> dict[str, str]:
         cookies = {each.get("name"): unquote(each.get("value", "")) for each in self._context.cookies(url)}
