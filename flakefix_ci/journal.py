@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
-from flakefix_ci.secrets import redact, redact_data, redact_diff
+from flakefix_ci.secrets import add_public, redact, redact_data, redact_diff
 
 VERSION = 1
 EVENTS = "events.jsonl"
@@ -53,6 +53,8 @@ class Journal:
     def __init__(self, run_dir: Path) -> None:
         run_dir.mkdir(parents=True, exist_ok=True)
         self.run_dir = run_dir
+        # Its name holds the test's slug, and so does the fix's branch.
+        add_public(run_dir, lambda text: text in str(run_dir))
         self._listeners: list[Callable[[Event], None]] = []
         self._lock = threading.RLock()
         with (run_dir / EVENTS).open("a+b") as file:

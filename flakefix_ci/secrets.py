@@ -137,7 +137,7 @@ _MAX_ENV_FILE = 100_000
 class _Known:
     values: frozenset[str] = frozenset()
     """Secrets from elsewhere than the environment."""
-    projects: dict[Path, Callable[[str], bool]] = field(default_factory=dict)
+    public: dict[Path, Callable[[str], bool]] = field(default_factory=dict)
     exact: set[str] = field(default_factory=set)
 
 
@@ -169,9 +169,9 @@ def learn_env_file(path: Path) -> None:
             learn(file.read(_MAX_ENV_FILE))
 
 
-def add_project(root: Path, spells: Callable[[str], bool]) -> None:
-    """`spells` says whether the project's committed code, paths or branches hold a text."""
-    _known.projects[root] = cache(spells)
+def add_public(place: Path, spells: Callable[[str], bool]) -> None:
+    """`spells` says whether a text is there for all to read, as in a project's committed code, paths or branches."""
+    _known.public[place] = cache(spells)
 
 
 def keep_exact(names: Iterable[str]) -> None:
@@ -227,11 +227,11 @@ def _is_ordinary(text: str) -> bool:
         return True
     if _is_random(text) or not _NAME_LIKE.fullmatch(text):
         return False
-    return text in _own_code() or _is_committed(text)
+    return text in _own_code() or _is_public(text)
 
 
-def _is_committed(text: str) -> bool:
-    return any(spells(text) for spells in _known.projects.values())
+def _is_public(text: str) -> bool:
+    return any(spells(text) for spells in _known.public.values())
 
 
 @cache
@@ -353,7 +353,7 @@ def _spans(text: str, values: Collection[str]) -> list[_Span]:
         return any(start <= span[0] and span[1] <= end for start, end in exact)
 
     known = (span for value in values for find in (_whole, _pieces) for span in find(text, value))
-    spans = [span for span in known if not (is_exact(span) and _is_committed(text[slice(*span)]))]
+    spans = [span for span in known if not (is_exact(span) and _is_public(text[slice(*span)]))]
     return _merged([*spans, *(span for span in _shapes(text, values) if not is_exact(span))])
 
 
@@ -419,7 +419,7 @@ def adds_secret(patch: Patch) -> str | None:
 
 def _added(new: str, old: str) -> list[str]:
     found = (value for value in _values() if any(_whole(new, value)))
-    return [value for value in found if not any(_whole(old, value)) and not _is_committed(value)]
+    return [value for value in found if not any(_whole(old, value)) and not _is_public(value)]
 
 
 def shell_line(words: Iterable[str]) -> str:

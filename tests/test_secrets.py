@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from flakefix_ci import secrets
 from flakefix_ci.domain.patches import Edit, Patch
+from flakefix_ci.journal import Journal
 from flakefix_ci.secrets import redact, untrusted_environment, withheld
 from flakefix_ci.workspace import Repository
 from tests.support.projects import make_project
@@ -120,6 +121,13 @@ def test_what_code_spells_stays_exact(tmp_path, monkeypatch, value):
     monkeypatch.setenv("DB_PASSWORD", "quince-jelly")
     data = {"attempts": ["verified", "Flakefix-Test: warehouse/test_a.py::test_freight_rate", "flakefix/x"]}
     assert secrets.redact_data(data | {"log": "quince-jelly"}) == data | {"log": "[redacted]"}
+
+
+def test_the_names_of_a_run_and_its_branch_stay_exact(tmp_path, monkeypatch):
+    monkeypatch.setenv("SONAR_PROJECT_KEY", "freight-rate")
+    journal = Journal.create(tmp_path, "test-freight-rate-0a1b2c")
+    text = f"flakefix/test-freight-rate-0a1b2c {journal.run_dir}"
+    assert redact(text) == text
 
 
 def test_pieces_of_a_secret_that_are_words_or_addresses_stay(monkeypatch):

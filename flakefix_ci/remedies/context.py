@@ -16,6 +16,8 @@ class Context:
     editable: Callable[[str], bool]
     cures: Callable[[Patch], bool]
     """One quick trial under the failing condition, for remedies that search."""
+    is_test: Callable[[str], bool] = lambda _: False
+    """A test's file may be out of reach too, as when git ignores it."""
 
     @property
     def reproduction(self) -> Reproduction:

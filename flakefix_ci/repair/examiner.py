@@ -105,7 +105,7 @@ class Examiner:
             return ()
         found = self.reproduction
         evidence = f" The old code fails {describe(found.failing)}: {found.failure.message}" if found else ""
-        if found and (file := found.failure.raised_in) and self.job.allowlist.refusal(file):
+        if found and (file := found.failure.raised_in) and not self.job.allowlist.is_test(file):
             evidence += f" (raised in {file}, which is product code, so real callers may meet it too)"
         return (f"This patch pins the {' and '.join(pinned)}, which may hide a bug in the code under test.{evidence}",)
 

@@ -58,6 +58,7 @@ class _Mechanic:
             job.bench.inventory,
             job.bench.read,
             editable=lambda path: job.allowlist.refusal(path) is None,
+            is_test=job.allowlist.is_test,
             cures=lambda patch: self._passes(diagnosis.reproduction.failing, patch),
         ).on(beneath)
         second_best = []

@@ -29,7 +29,10 @@ TRAILER = "Flakefix-Test"
 AGENT_TRAILER = "Flakefix-Agent"
 """In place of TRAILER, on a commit that fixes no test."""
 
-_SOURCE_FILES = ("*.py", "*.[jt]s", "*.[jt]sx", "*.[cm][jt]s", "*.vue", "*.go", "*.rb", "*.java", "*.kt", "*.groovy")
+_SOURCE_FILES = (
+    *("*.py", "*.[jt]s", "*.[jt]sx", "*.[cm][jt]s", "*.vue", "*.svelte", "*.go", "*.rb", "*.java", "*.kt", "*.groovy"),
+    *("*.scala", "*.rs", "*.php", "*.cs", "*.[ch]", "*.[ch]pp", "*.cc", "*.swift", "*.ex", "*.exs", "*.feature"),
+)
 _PUBLIC_VARIABLES = ("CI_PROJECT_URL", "CI_DEFAULT_BRANCH", "CI_COMMIT_REF_NAME")
 
 _File = tuple[int, bytes]
@@ -60,7 +63,7 @@ class Repository:
         if git.ask("rev-parse", "--verify", "--quiet", "HEAD") is None:
             raise UsageError(f"The repository at {root} has no commits. Commit the project first.")
         repository = cls(root, git_dir)
-        secrets.add_project(root, repository.spells)
+        secrets.add_public(root, repository.spells)
         return repository
 
     def spells(self, text: str) -> bool:
@@ -194,14 +197,14 @@ class Repository:
         Checking out a commit with one of the user's own files, and going back, would delete their copy.
         """
         tree = self._files_of(self.resolve(base))
+        if path in tree:
+            return None
         for each in (*parents(path), path):
             mode = tree[each][0] if each in tree else None
             if mode == SUBMODULE:
                 return f"{path} is in the submodule {each}, which is another repository"
             if each != path and (mode == SYMLINK or os.path.islink(self.root / each)):
                 return f"{path} lies behind the link {each}"
-        if path in tree:
-            return None
         # Git fails both for a path that it does not ignore, and for one that `check_layout` refuses anyway.
         with suppress(GitError):
             self._matching.run("check-ignore", "--no-index", "-z", "--stdin", stdin=os.fsencode(f"./{path}\0"))

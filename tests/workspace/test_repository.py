@@ -146,8 +146,8 @@ def test_a_diff_applies_and_gives_the_commit(root, repository, tmp_path, content
         )
     )
     (tmp_path / "patch").write_bytes(repository.diff("HEAD", patch).encode())
-    git(root, "apply", "--index", tmp_path / "patch")
     made = repository.commit("HEAD", patch, MESSAGE)
+    git(root, "apply", "--index", tmp_path / "patch")
     assert git(root, "write-tree") == git(root, "rev-parse", f"{made}^{{tree}}")
     assert repository.patch("HEAD", made).edits == patch.edits
     assert repository.message(made) == MESSAGE

@@ -90,7 +90,7 @@ class _Restorer:
     def _patch(self, draft: Draft, title: str, reason: str) -> Patch:
         caution = ""
         failure = self.context.reproduction.failure
-        if failure.raised_in and not self.context.editable(failure.raised_in):
+        if (file := failure.raised_in) and not (self.context.editable(file) or self.context.is_test(file)):
             caution = (
                 f"The failure was raised in {failure.raised_in}, which is product code. If real callers can get it "
                 "into the same state, that is a bug which this patch does not fix."
