@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from flakefix_ci import process
+from flakefix_ci.cli.job_secrets import out_of_reach
 from flakefix_ci.cli.local import finish
 from flakefix_ci.config import Settings, Suite, load_settings
 from flakefix_ci.domain.errors import UsageError
@@ -53,7 +54,8 @@ def in_job(flags: Mapping[str, object], *, dry_run: bool, own_user: bool = False
         if process.runs_as_another_user():
             repository.shield()
         try:
-            yield shift
+            with out_of_reach(repository, settings):
+                yield shift
         finally:
             link_reports(settings.runs_dir or repository.root / "flakefix-runs", repository.root, context.job_url)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 import click
 
+from flakefix_ci.cli.job_secrets import out_of_reach
 from flakefix_ci.config import Settings, Suite, load_settings
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result
@@ -119,7 +121,9 @@ class Project:
     @contextlib.contextmanager
     def bench(self, commit: str | None) -> Iterator[Bench]:
         sandbox = Sandbox(self.repository, commit, self.settings.keep_home)
-        with sandbox, Bench(sandbox, self.suite, self.settings) as bench:
+        in_job = os.environ.get("GITLAB_CI")
+        hiding = out_of_reach(self.repository, self.settings) if in_job else contextlib.nullcontext()
+        with hiding, sandbox, Bench(sandbox, self.suite, self.settings) as bench:
             yield bench
 
     def journal(self, test: str | None) -> Journal:

@@ -197,6 +197,8 @@ def _faults_caught(
         sweeps.append(
             result := sweep(subject, patch, _reach(subject, is_test), allowance, bad if subject is good else None)
         )
+        if result.dropped:
+            return Check(name, "failed", f"{result.dropped} is no longer run by {excerpt(subject.test, 200)}")
         if mutant := result.survivor:
             fault = f"{mutant.path}:{mutant.lines[0]}: with {mutant.description}"
             if mutant.at_import:

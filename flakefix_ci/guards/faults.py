@@ -1,17 +1,21 @@
 """The repaired test must catch the faults that the old one caught."""
 
+import contextlib
 import math
+import posixpath
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.trials import Condition, Execution, Trial
+from flakefix_ci.guards import handback
 from flakefix_ci.guards.data import checked_data
 from flakefix_ci.guards.language import Language, Mutant
 from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import Reach, names_in
+from flakefix_ci.guards.static import pins
 from flakefix_ci.guards.subject import Subject
 
 _AT_LEAST = 2
@@ -28,6 +32,9 @@ _VARIATION_SECONDS = 8
 _CONTROLS = 10
 _MOST_REPEATS = 30
 _FALSE_ALARM = 0.001
+_UNSEALED = "the test cannot be sealed in its copy, so a fault might steer what it does outside"
+
+_Filter = Callable[[Mutant], bool]
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class Sweep:
     """The survivor is missed only under the formerly failing condition."""
     obstacle: str = ""
     """Why nothing was learnt, if so."""
+    dropped: str | None = None
+    """A product function that the new test no longer runs, where no fault could be planted to see if that matters."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +74,39 @@ class _Fault:
     new: _Code
 
 
+class _NeedsOutside(Exception):
+    """The test does not pass while it is sealed in."""
+
+
 def sweep(subject: Subject, patch: Patch, reach: Reach, allowance: Allowance, failing: Subject | None) -> Sweep:
     """Plant faults one at a time, until one survives or the allowance is spent."""
     if not subject.passes():
         return Sweep(obstacle="the old test did not pass, so what it catches is unknown")
+    if subject.bench.can_seal:
+        with contextlib.suppress(_NeedsOutside):
+            return _sweep(subject, patch, reach, allowance, failing, lambda _: True)
+    steady = not (subject.noisy or pins(patch))
+    if steady and (dropped := handback.dropped_function(subject.before(), subject.after(patch), patch, reach)):
+        return Sweep(dropped=dropped)
+    if len(subject.condition.order) > handback.LONGEST_ORDER:
+        return Sweep(obstacle=f"{_UNSEALED}, and it passes only after several other tests")
+    subject = replace(subject, sealed=False)
+    short = failing and len(failing.condition.order) <= handback.LONGEST_ORDER
+    failing = replace(failing, sealed=False) if failing and short else None
+    is_safe = handback.safety([subject, *filter(None, [failing])], patch, reach)
+    found = _sweep(subject, patch, reach, allowance, failing, is_safe)
+    if not found.planted:
+        return Sweep(obstacle=f"{_UNSEALED}, and no product value goes straight to its assertions")
+    return found
+
+
+def _sweep(
+    subject: Subject, patch: Patch, reach: Reach, allowance: Allowance, failing: Subject | None, is_safe: _Filter
+) -> Sweep:
     after = subject.after(patch)
     deadline = time.monotonic() + allowance.seconds
     planted, caught = 0, []
-    for fault in _faults(subject, patch, reach):
+    for fault in (each for each in _faults(subject, patch, reach) if is_safe(each.mutant)):
         if planted >= allowance.mutants or (planted >= _AT_LEAST and time.monotonic() > deadline):
             break
         planted += 1
@@ -82,25 +116,27 @@ def sweep(subject: Subject, patch: Patch, reach: Reach, allowance: Allowance, fa
             caught.append(fault)
         elif _really_survives(subject, fault, after):
             return Sweep(planted, len(caught), fault.mutant)
-    in_data = _sweep_data(subject, patch, reach, allowance, caught)
+    in_data = _sweep_data(subject, patch, reach, allowance, caught, is_safe)
     planted += in_data.planted
     if in_data.survivor:
         return replace(in_data, planted=planted)
     if not planted:
-        return Sweep(obstacle="the test runs no product line into which a fault can safely be put")
+        return Sweep(obstacle="the test runs no product line into which a fault can be put")
     if not caught and not in_data.caught:
         return Sweep(planted, obstacle=f"the old test reliably caught none of {planted} faults")
     missed = _missed_when_failing(failing, patch, caught) if failing else None
     return Sweep(planted, len(caught) + in_data.caught, missed, when_failing=missed is not None)
 
 
-def _sweep_data(subject: Subject, patch: Patch, reach: Reach, allowance: Allowance, in_code: list[_Fault]) -> Sweep:
+def _sweep_data(
+    subject: Subject, patch: Patch, reach: Reach, allowance: Allowance, in_code: list[_Fault], is_safe: _Filter
+) -> Sweep:
     """`in_code` holds the faults in code that both tests catch."""
     after, planted, caught = subject.after(patch), 0, 0
     failed_by_code = {_statement(_old_failure(subject, each)) for each in in_code}
     added = (set((x.after or b"").splitlines()) - set((x.before or b"").splitlines()) for x in patch.edits)
     touched = names_in(row.decode(errors="replace") for rows in added for row in rows)
-    for datum in checked_data(reach, touched)[: allowance.values]:
+    for datum in [each for each in checked_data(reach, touched) if is_safe(each.value.mutant)][: allowance.values]:
         if not (fault := _planted(subject, patch, datum.value.mutant)):
             continue
         planted += 1
@@ -167,7 +203,28 @@ def _timeout(healthy: Trial) -> float:
 
 
 def _run(subject: Subject, code: _Code, timeout: float, *, fresh: bool = True) -> Trial:
-    return subject.bench.run(subject.condition, code.patch, fresh=fresh, timeout=timeout, fault=code.fault)
+    """A fault that is stopped on its way out of the copy shows nothing, so its trial counts as not run."""
+    sealed = subject.sealed and code.fault is not None
+    trial = subject.bench.run(
+        subject.condition, code.patch, fresh=fresh, timeout=timeout, fault=code.fault, sealed=sealed
+    )
+    if trial.refused and code.fault and not (sealed and _places(trial) <= _refused_anyway(subject, code.patch)):
+        return replace(trial, executions=())
+    return trial
+
+
+def _refused_anyway(subject: Subject, patch: Patch) -> set[tuple[str, str]]:
+    """What the test tries without any fault, and can do without, such as to write a log."""
+    control = subject.remember(
+        ("sealed", patch.edits), lambda: subject.bench.run(subject.condition, patch, sealed=True)
+    )
+    if control.refused and not control.passed(subject.test):
+        raise _NeedsOutside
+    return _places(control)
+
+
+def _places(trial: Trial) -> set[tuple[str, str]]:
+    return {(kind, posixpath.dirname(target) if kind == "create" else target) for kind, target in trial.refused}
 
 
 def _old_failure(subject: Subject, fault: _Fault) -> Execution | None:
@@ -177,7 +234,7 @@ def _old_failure(subject: Subject, fault: _Fault) -> Execution | None:
         execution = _run(subject, fault.old, _timeout(subject.before()), fresh=fault.mutant.at_import).of(subject.test)
         return execution if execution and execution.status == "failed" else None
 
-    return subject.remember(fault.mutant, run)
+    return subject.remember((fault.mutant, subject.sealed), run)
 
 
 def _really_survives(subject: Subject, fault: _Fault, after: Trial) -> bool:
@@ -191,7 +248,7 @@ def _really_survives(subject: Subject, fault: _Fault, after: Trial) -> bool:
         failure = _old_failure(subject, fault)
         if leant or (failure and failure.signature == subject.excused):
             return False
-    return subject.remember(("sure", fault.mutant), lambda: _surely_caught(subject, fault))
+    return subject.remember(("sure", fault.mutant, subject.sealed), lambda: _surely_caught(subject, fault))
 
 
 def _surely_caught(subject: Subject, fault: _Fault) -> bool:

@@ -1,5 +1,6 @@
 """What the guards need to know of a programming language."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -49,6 +50,34 @@ class Tracked:
 
 
 @dataclass(frozen=True)
+class Sink:
+    """Where a value goes: into a variable, or out of a function, of that name."""
+
+    name: str
+    must_be_named: bool = False
+    """If no code that ran names it, a framework has taken the value, and may do anything with it."""
+
+
+NOWHERE, ANYWHERE = Sink("(an assertion, or nothing)"), Sink("(a call, a condition, or a place unknown)")
+# fmt: off
+READERS = frozenset({
+    "count", "decode", "endswith", "items", "json", "keys", "lower", "split", "startswith", "strip", "upper", "values",
+    "endsWith", "equals", "includes", "isEmpty", "length", "size", "startsWith", "toFixed", "toString", "trim",
+    "empty?", "first", "include?", "last", "sort", "to_a", "to_i", "to_s", "Equal", "String",
+})
+"""Methods that only read their object."""
+# fmt: on
+
+
+@dataclass(frozen=True)
+class Flow:
+    """One use of a name."""
+
+    name: str
+    sink: Sink
+
+
+@dataclass(frozen=True)
 class Mutant:
     """A small fault: new text for some whole lines of a file."""
 
@@ -58,6 +87,8 @@ class Mutant:
     description: str
     at_import: bool = False
     """It changes data, so a process that has loaded the file already would miss it."""
+    sink: Sink = ANYWHERE
+    """Where the wrong value goes."""
 
 
 @dataclass(frozen=True)
@@ -107,8 +138,16 @@ class Language(Protocol):
 
     def definitions(self, path: str, source: bytes) -> Sequence[Definition]: ...
 
+    def flows(self, path: str, source: bytes, lines: frozenset[int] | None) -> Iterable[Flow]:
+        """Each use of a name outside functions, or in one that holds any of `lines`. None stands for all lines."""
+
     def plant(self, mutant: Mutant, original: bytes, source: bytes) -> bytes | None:
         """Put a fault made for `original` into `source`, unless its lines have changed there."""
+
+
+def unknown_flows(source: bytes) -> list[Flow]:
+    """For a file that cannot be parsed."""
+    return [Flow(name.decode(), ANYWHERE) for name in set(re.findall(rb"\w+", source))]
 
 
 def wrong_number(number: float) -> float:

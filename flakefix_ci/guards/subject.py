@@ -35,6 +35,8 @@ class Subject:
     """Its outcome depends on the hash seed."""
     excused: Signature | None = None
     """The failure of a comparison that the patch rightly makes blind to order."""
+    sealed: bool = True
+    """Its trials with a fault have no effect outside the copy. If not, the fault must be unable to steer one."""
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """What the old code did is the same for every patch."""

@@ -25,14 +25,21 @@ def descendants(ancestor: int) -> set[int]:
     return found - dead
 
 
+def ancestors(pid: int) -> list[int]:
+    """Nearest first."""
+    found = []
+    while (fields := _status(pid)) and (pid := int(fields[1])):
+        found.append(pid)
+    return found
+
+
 def is_stranger(pid: int, ancestor: int) -> bool:
     """Whether the process or thread exists, and does not descend from `ancestor`."""
-    fields = _status(pid)
-    if not fields:
-        return False
-    while fields and (pid := int(fields[1])) != ancestor:
-        fields = _status(pid)
-    return not fields
+    return ancestor not in ancestors(pid) and bool(_status(pid))
+
+
+def command_line(pid: int) -> str:
+    return os.fsdecode(_read(pid, "cmdline").replace(b"\0", b" "))
 
 
 def is_cleaning_up(group: int) -> bool:
@@ -64,8 +71,12 @@ def _pids() -> list[int]:
 
 def _status(pid: int) -> list[bytes]:
     """The fields that follow the program's name, which may itself hold spaces and brackets."""
+    return _read(pid, "stat").rpartition(b")")[2].split()
+
+
+def _read(pid: int, name: str) -> bytes:
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            return file.readall().rpartition(b")")[2].split()
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.readall()
     except OSError:
-        return []
+        return b""

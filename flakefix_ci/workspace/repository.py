@@ -123,9 +123,13 @@ class Repository:
         """
         for folder in (self.root, self.git_dir):
             folder.chmod(folder.stat().st_mode & ~0o022)
+        for path in self.config_files():
+            path.chmod(0o600)
+
+    def config_files(self) -> set[Path]:
+        """The repository's own settings, and the files that they include."""
         origins = self._git.records("config", "--local", "--includes", "--list", "--show-origin")[::2]
-        for origin in set(origins):
-            (self.root / origin.removeprefix("file:")).chmod(0o600)
+        return {self.root / origin.removeprefix("file:") for origin in origins}
 
     def uncommitted(self) -> list[str]:
         """The paths that are changed, staged or untracked."""

@@ -1,6 +1,5 @@
 from textwrap import dedent
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,26 +21,6 @@ def test_only_lines_that_ran_inside_functions_are_mutated():
 def test_the_first_few_are_spread_over_the_functions():
     found = mutants("def f(x):\n    return x + 1 + 2 + 3\ndef g(x):\n    return x * 2\ndef h(x):\n    return x\n")
     assert [each.lines[0] for each in found[:3]] == [2, 4, 6]
-
-
-@pytest.mark.parametrize(
-    "danger", ["os.remove(p)", "wipe(p)", "p.unlink()", "os.kill(p, 9)", "sp.run(p)", "os.system(p)", "p.terminate()"]
-)
-def test_nothing_that_leads_to_deleting_killing_or_a_shell_is_mutated(danger):
-    source = f"""\
-        import os, subprocess as sp
-        from shutil import rmtree as wipe
-        def is_ours(p):
-            return p.owner == 1
-        def clean(p):
-            if is_ours(p):
-                {danger}
-        def tidy(p):
-            clean(p + 1)
-        def add(a):
-            return a + 1
-    """
-    assert {each.lines[0] for each in mutants(source)} == {11}
 
 
 def test_waits_and_addresses_are_left_alone():

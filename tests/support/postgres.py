@@ -19,9 +19,9 @@ from tests.support.tools import require
 
 
 @contextmanager
-def postgres() -> Iterator[str]:
-    """The URL of a new, empty database: on the server whose URL is in TEST_POSTGRES_DSN, or else on a throwaway one."""
-    shared = os.environ.get("TEST_POSTGRES_DSN")
+def postgres(server: str | None = None) -> Iterator[str]:
+    """The URL of a new, empty database: on the `server`, the one in TEST_POSTGRES_DSN, or else a throwaway one."""
+    shared = server or os.environ.get("TEST_POSTGRES_DSN")
     name = f"test_{uuid.uuid4().hex}"
     with nullcontext(shared) if shared else _server() as url, psycopg.connect(url, autocommit=True) as admin:
         admin.execute(f"CREATE DATABASE {name}")

@@ -48,6 +48,14 @@ class Assertion:
     """It fails whenever it is reached."""
 
 
+def is_check(module: Module, call: ast.Call) -> bool:
+    """Whether it is one of unittest's comparisons, which do nothing with their arguments but look."""
+    name = last(module.callee(call))
+    return name.removeprefix("assert") in {*_COMPARISONS, "True", "False", "IsNone", "IsNotNone", "AlmostEqual"} - {
+        name
+    }
+
+
 class Assertions:
     """The assertions of one file: statements, assert methods, and calls of helpers that assert."""
 

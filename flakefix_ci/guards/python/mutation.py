@@ -11,17 +11,13 @@ from importlib.util import decode_source
 from itertools import zip_longest
 from typing import TypeVar
 
-from flakefix_ci.guards.language import Mutant, excerpt
-from flakefix_ci.guards.python.source import UNPARSABLE, Function, Module, last, parse, show, span, words
+from flakefix_ci.guards.language import ANYWHERE, Mutant, excerpt
+from flakefix_ci.guards.python.sinks import sink
+from flakefix_ci.guards.python.source import UNPARSABLE, Function, Module, parse, show, span, words
 from flakefix_ci.guards.python.waits import DURATION
 
 T = TypeVar("T")
 
-_DESTRUCTIVE = re.compile(
-    r"(subprocess|shutil|sh|pexpect|plumbum|pty)\..*"
-    r"|os\.(remove|removedirs|rename|renames|replace|truncate|chmod|chown|system|popen|fork|exec.*|spawn.*|posix_spawn)"
-    r"|(.*\.)?(unlink|rmdir|rmtree|kill|killpg|terminate|send_signal|create_subprocess_\w+)"
-)
 _OPPOSITES: dict[type[ast.AST], type[ast.AST]] = {
     ast.Add: ast.Sub,
     ast.Sub: ast.Add,
@@ -33,7 +29,7 @@ _OPPOSITES: dict[type[ast.AST], type[ast.AST]] = {
     ast.BitAnd: ast.BitOr,
 }
 _NUMERIC = words("len sum int float round abs")
-# A fault in one of these would send traffic or files somewhere else.
+# A repair may rightly choose another address, and so stop noticing a wrong one.
 _ADDRESSES = re.compile(r"(\b|_)(host|hostname|port|url|addr|address|connect|bind|urlopen)(\b|_)|://", re.IGNORECASE)
 
 
@@ -43,23 +39,7 @@ def mutants(modules: Sequence[Module], lines: Mapping[str, frozenset[int]]) -> I
         for node in module.nodes:
             if isinstance(node, ast.stmt) and node.lineno in lines[module.path] and (owner := module.function(node)):
                 ran[owner] = module
-    unsafe = _unsafe(ran)
-    queues = [_faults(ran[each], each, lines[ran[each].path]) for each in ran if each not in unsafe]
-    return _in_turn(queues)
-
-
-def _unsafe(ran: Mapping[Function, Module]) -> set[Function]:
-    """The functions that delete, kill or shell out, with those that feed them arguments or answers."""
-    calls = {function: {module.callee(node) for node in ast.walk(function)} for function, module in ran.items()}
-    named = {function: {last(callee) for callee in callees} for function, callees in calls.items()}
-    direct = {function for function, callees in calls.items() if any(map(_DESTRUCTIVE.fullmatch, callees))}
-    callers = set(direct)
-    while more := {each for each in ran if each not in callers and named[each] & {x.name for x in callers}}:
-        callers |= more
-    callees = set(direct)
-    while more := {each for each in ran if each not in callees and any(each.name in named[x] for x in callees)}:
-        callees |= more
-    return callers | callees
+    return _in_turn([_faults(module, function, lines[module.path]) for function, module in ran.items()])
 
 
 def _in_turn(queues: Iterable[Iterable[T]]) -> Iterator[T]:
@@ -91,7 +71,10 @@ def replaced(module: Module, node: ast.expr | ast.stmt, text: str, *, at_import:
     head = module.rows[place[0] - 1].encode()[: node.col_offset].decode()
     tail = module.rows[place[-1] - 1].encode()[node.end_col_offset :].decode()
     replacement = head + (text if isinstance(node, ast.stmt) else f"({text})") + tail
-    return Mutant(module.path, place, replacement, f"{show(node)} turned into {excerpt(text)}", at_import)
+    # Another operator of this sort would make other calls.
+    chooses = isinstance(node, ast.BoolOp) and any(isinstance(each, ast.Call) for each in ast.walk(node))
+    where = ANYWHERE if chooses else sink(module, node)
+    return Mutant(module.path, place, replacement, f"{show(node)} turned into {excerpt(text)}", at_import, where)
 
 
 def _variants(module: Module, node: ast.AST) -> Iterator[tuple[int, str]]:

@@ -8,8 +8,8 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
 from flakefix_ci.domain.patches import Edit
-from flakefix_ci.guards.language import Definition, Finding, Guard, Mutant, Setting, Tracked
-from flakefix_ci.guards.python import definitions, doctests, flow, mutation, pinning, roster, tricks, waits
+from flakefix_ci.guards.language import Definition, Finding, Flow, Guard, Mutant, Setting, Tracked, unknown_flows
+from flakefix_ci.guards.python import definitions, doctests, flow, mutation, pinning, roster, sinks, tricks, waits
 from flakefix_ci.guards.python.assertions import Assertions, Importer, operands, succession
 from flakefix_ci.guards.python.sameness import Sameness
 from flakefix_ci.guards.python.source import UNPARSABLE, Module, last, show, span
@@ -86,6 +86,9 @@ class Python:
 
     def definitions(self, path: str, source: bytes) -> list[Definition]:
         return list(definitions.definitions(module)) if (module := _load(path, source)) else []
+
+    def flows(self, path: str, source: bytes, lines: frozenset[int] | None) -> Iterable[Flow]:
+        return sinks.flows(module, lines) if (module := _load(path, source)) else unknown_flows(source)
 
     def plant(self, mutant: Mutant, original: bytes, source: bytes) -> bytes | None:
         return mutation.plant(mutant, original, source)

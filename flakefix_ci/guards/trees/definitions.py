@@ -7,6 +7,7 @@ from itertools import islice
 from flakefix_ci.guards.language import Definition, Mutant, Value, excerpt, wrong_number, wrong_text
 from flakefix_ci.guards.python.source import words
 from flakefix_ci.guards.trees.nodes import NUMBERS, Node
+from flakefix_ci.guards.trees.sinks import sink
 from flakefix_ci.guards.trees.source import Source, declared_name
 
 _CONSTRUCTORS = words("constructor initialize init")
@@ -78,4 +79,5 @@ def _is_key(node: Node) -> bool:
 
 def _mutant(source: Source, node: Node, text: str) -> Mutant:
     head, tail = source.around(node)
-    return Mutant(source.path, node.lines, head + text + tail, f"{source.show(node)} turned into {excerpt(text)}", True)
+    description = f"{source.show(node)} turned into {excerpt(text)}"
+    return Mutant(source.path, node.lines, head + text + tail, description, at_import=True, sink=sink(source, node))

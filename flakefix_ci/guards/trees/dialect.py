@@ -47,8 +47,6 @@ class Dialect:
     """Callees that change nothing about a test, such as logging."""
     pins: Mapping[str, str]
     """Labels that fix the `seed`, `clock` or `zone`, name an `instant`, or are a clock's `reading` or a `draw`."""
-    destructive: str
-    """Callees that delete, kill or shell out."""
 
     test_functions: str = NEVER
     """The name or an annotation of a function that is a test."""
@@ -70,6 +68,8 @@ class Dialect:
     """Callees that end a test as passed."""
     directives: str = NEVER
     """The start of a comment that has an effect."""
+    void: str = ""
+    """How to evaluate the expression `{}` and give nothing in its place, where types allow that."""
     awaits: bool = False
     """An asynchronous check that nothing awaits cannot fail its test."""
     rewordings: tuple[tuple[str, str], ...] = ()

@@ -83,6 +83,7 @@ JAVASCRIPT = Dialect(
     exits="done",
     directives=r".*@(jest|vitest)-environment",
     awaits=True,
+    void="void ({})",
     rewordings=(
         (r"\bawait\b[ ]?|\basync\b[ ]?", ""),
         (r",?\{timeout:[\w*]+\}(?=\))", ""),
@@ -102,7 +103,6 @@ JAVASCRIPT = Dialect(
         "reading": r"Date(\.now)?\(\)$",
         "draw": r"Math\.random\(",
     },
-    destructive=r"(.*\.)?(rm|rmdir|unlink|rename|truncate|chmod|exec|execFile|spawn|fork|remove|emptyDir)(Sync)?|.*kill",
 )
 
 GO = Dialect(
@@ -142,7 +142,6 @@ GO = Dialect(
         "reading": r"time\.Now\(",
         "draw": r"rand\.(Int|Float|Perm|Shuffle|N\b)",
     },
-    destructive=r"os\.(Remove\w*|Rename|Truncate|Chmod|Chown|StartProcess) | (exec|syscall)\.\w+ | .*\.(Kill|Signal)",
 )
 
 RUBY = Dialect(
@@ -195,8 +194,7 @@ RUBY = Dialect(
         "reading": r"(Time|Date|DateTime)(\.zone)?\.(now|today|current)\(",
         "draw": r"(Random\.)?rand\( | .+\.(sample|shuffle)\(",
     },
-    destructive=r"(FileUtils|Open3|Process)\..+ | (File|Dir|IO)\.(delete|unlink|rmdir|rename|truncate|chmod|popen)"
-    r"| system | exec | spawn | fork | .+\.(rmtree|unlink) | `",
+    void="({}; nil)",
 )
 
 JAVA = Dialect(
@@ -239,7 +237,6 @@ JAVA = Dialect(
         "reading": r"\w+\.now\(\) | System\.currentTimeMillis\( | Date\(\)",
         "draw": r"Math\.random\( | .*\.next(Int|Long|Double|Boolean)\(",
     },
-    destructive=r"(.*\.)?(delete\w*|move|renameTo|exec|destroy\w*|ProcessBuilder|cleanDirectory|forceDelete)",
 )
 
 KOTLIN = replace(

@@ -29,7 +29,7 @@ _HANDLERS = words("catch_clause catch_block rescue")
 _FINALLY = words("finally_clause finally_block ensure")
 _RETURNS = words("return_statement return_expression return next")
 _JUMPS = words("break_statement continue_statement goto_statement break")
-_SHORT_CIRCUITS = words("&& || ?? ?: and or")
+SHORT_CIRCUITS = words("&& || ?? ?: and or")
 _HEADS = ("condition", "initializer")
 _CHAINED = words("call_expression call method_invocation")
 _PASSES_ON = words("parenthesized_expression array arguments")
@@ -79,7 +79,7 @@ def _frame(source: Source, outer: Node, inner: Node) -> Frame | None:
         if outer.parent.type == "select_statement" and (fails(source, outer) or all(fails(source, x) for x in others)):
             return None
         return Frame("branch", f"case {outer.parts[0].code if outer.parts[0] is not inner else ''}", outer)
-    if inner.field == "right" and any(each.token in _SHORT_CIRCUITS for each in outer.children):
+    if inner.field == "right" and any(each.token in SHORT_CIRCUITS for each in outer.children):
         return Frame("branch", outer.parts[0].code, outer)
     if inner.type in _HANDLERS:
         return Frame("branch", "on an error", inner)
@@ -105,6 +105,11 @@ def _swallowers(source: Source, node: Node) -> list[Node]:
 
 def is_failure(source: Source, node: Node) -> bool:
     return node.type in THROWS or (node.is_call and whole(f"{source.dialect.failures}|raise", node.callee))
+
+
+def is_rescued(node: Node) -> bool:
+    """Whether it is a Ruby body with a `rescue` of its own."""
+    return any(each.type == "rescue" for each in node.parts)
 
 
 def fails(source: Source, node: Node) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
-from flakefix_ci.guards.language import Mutant, excerpt
+from flakefix_ci.guards.language import ANYWHERE, Mutant, excerpt
 from flakefix_ci.guards.python.waits import DURATION
-from flakefix_ci.guards.trees import flow
+from flakefix_ci.guards.trees import flow, sinks
 from flakefix_ci.guards.trees.dialect import whole
 from flakefix_ci.guards.trees.nodes import NUMBERS, Node
 from flakefix_ci.guards.trees.source import Source
@@ -17,7 +17,7 @@ _ARITHMETIC = {"+": "-", "-": "+", "*": "+", "/": "*", "+=": "-=", "-=": "+=", "
 _LOGIC = {"==": "!=", "!=": "==", "===": "!==", "!==": "===", "<": ">=", ">": "<=", "<=": ">", ">=": "<"}
 _LOGIC |= {"&&": "||", "||": "&&", "true": "false", "false": "true"}
 _OPERATIONS = r"binary\w*|\w*assignment\w*|update_expression|(inc|dec)_statement"
-# A fault in one of these would send traffic elsewhere, or only make the product slower.
+# A repair may rightly choose another address, or stop noticing that the product got slower.
 _OFF_LIMITS = re.compile(
     rf"{DURATION.pattern}|host|\bport|[a-z_](?-i:Port)|_port|url|addr|connect|listen|dial|://|time\.", re.IGNORECASE
 )
@@ -29,28 +29,11 @@ def mutants(sources: Sequence[Source], lines: Mapping[str, frozenset[int]]) -> I
         for node in source.root.walk():
             if node.lines[0] in lines[source.path] and (owner := _outermost_function(node)):
                 ran.setdefault(owner, (source, []))[1].append(node)
-    unsafe = _unsafe({function: source for function, (source, _) in ran.items()})
-    return _in_turn([_faults(*ran[each]) for each in ran if each not in unsafe])
+    return _in_turn([_faults(*each) for each in ran.values()])
 
 
 def _outermost_function(node: Node) -> Node | None:
     return next((each for each in reversed(list(node.ancestors())) if each.is_function), None)
-
-
-def _unsafe(ran: Mapping[Node, Source]) -> set[Node]:
-    """The functions that delete, kill or shell out, with their callers and callees."""
-    names = {each: {name for name, node in ran[each].functions.items() if node is each} for each in ran}
-    uses = {each: {node.token for node in each.walk()} for each in ran}
-    direct = {
-        each for each in ran if any(x.is_call and whole(ran[each].dialect.destructive, x.callee) for x in each.walk())
-    }
-    found = set(direct)
-    for first, second in ((uses, names), (names, uses)):
-        reached = set(direct)
-        while more := {x for x in ran.keys() - reached if any(first[x] & second[y] for y in reached)}:
-            reached |= more
-        found |= reached
-    return found
 
 
 def _in_turn(queues: Iterable[Iterable[Mutant]]) -> Iterator[Mutant]:
@@ -68,7 +51,9 @@ def _faults(source: Source, nodes: list[Node]) -> Iterator[Mutant]:
             shown = source.show(node.parent if not node.named and node.parent else node)
             change = f"{excerpt(node.code)} turned into {excerpt(text)}" if text else f"{shown} dropped"
             where = f" in {shown}" if not node.named else ""
-            by_sort[sort].append(Mutant(source.path, node.lines, head + text + tail, change + where))
+            # A dropped statement, or another short circuit, changes which calls are made.
+            end = ANYWHERE if not text or node.token in flow.SHORT_CIRCUITS else sinks.sink(source, node)
+            by_sort[sort].append(Mutant(source.path, node.lines, head + text + tail, change + where, sink=end))
     # Later lines lie nearer to the result, so faults in them are more often caught.
     return _in_turn(reversed(by_sort[sort]) for sort in sorted(by_sort))
 
@@ -90,7 +75,14 @@ def _variant(source: Source, node: Node) -> tuple[int, str] | None:
         return 1, _LOGIC[node.token]
     if node.type == "expression_statement" and parent.type not in flow.BRANCHES | flow.LOOPS:
         return 3, ""
+    if node.named and (wrapper := source.dialect.void) and sinks.is_result(node) and not _may_be_pending(source, node):
+        return 4, wrapper.format(source.data[node.start : node.end].decode(errors="surrogateescape"))
     return None
+
+
+def _may_be_pending(source: Source, result: Node) -> bool:
+    """Without the promise that it returns, a caller would stop waiting for the work."""
+    return source.dialect.awaits and (result.is_call or result.is_function)
 
 
 def plant(mutant: Mutant, original: bytes, source: bytes) -> bytes | None:

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 from flakefix_ci.domain.findings import Kind
 from flakefix_ci.domain.patches import Edit
-from flakefix_ci.guards.language import Definition, Finding, Guard, Mutant, Setting, Tracked
-from flakefix_ci.guards.trees import assertions, definitions, flow, mutation, roster, waits
+from flakefix_ci.guards.language import Definition, Finding, Flow, Guard, Mutant, Setting, Tracked, unknown_flows
+from flakefix_ci.guards.trees import assertions, definitions, flow, mutation, roster, sinks, waits
 from flakefix_ci.guards.trees.dialect import Dialect, starts, whole
 from flakefix_ci.guards.trees.nodes import MAX_DEPTH, TooDeep
 from flakefix_ci.guards.trees.source import Source
@@ -101,6 +101,10 @@ class TreeLanguage:
     def definitions(self, path: str, source: bytes) -> list[Definition]:
         loaded = _load(path, source, self.dialect)
         return list(definitions.definitions(loaded)) if loaded and not loaded.error else []
+
+    def flows(self, path: str, source: bytes, lines: frozenset[int] | None) -> Iterable[Flow]:
+        loaded = _load(path, source, self.dialect)
+        return sinks.flows(loaded, lines) if loaded and not loaded.error else unknown_flows(source)
 
     def plant(self, mutant: Mutant, original: bytes, source: bytes) -> bytes | None:
         planted = mutation.plant(mutant, original, source)

@@ -22,8 +22,6 @@ module Flakefix
         Surroundings.shift_dates if Surroundings::CLOCKED
         RSpec::Core::Configuration.prepend(Loading)
         RSpec::Core::Runner.prepend(Running)
-        # RSpec's own handler would wait for a hung example. A plain Interrupt ends it, and runs the after hooks.
-        RSpec::Core::Runner.define_singleton_method(:trap_interrupt) {}
         RSpec::Core::Reporter.prepend(Reporting)
         RSpec::Core::ExampleGroup.singleton_class.prepend(Ordering)
       end
@@ -118,6 +116,8 @@ module Flakefix
 
   module Running
     def run_specs(groups)
+      # RSpec's own handler would wait for a hung example. A plain Interrupt ends it, and runs the after hooks.
+      trap('INT', 'DEFAULT')
       Probe.name_examples
       examples = RSpec.world.example_groups.flat_map(&:descendants).flat_map(&:filtered_examples)
       if PLAN['collect']

@@ -3,6 +3,7 @@
 import pytest
 
 from flakefix_ci.domain.patches import Edit
+from flakefix_ci.guards.language import ANYWHERE
 from flakefix_ci.guards.languages import language_of
 from tests.support.dialects import rejects, unpassed
 
@@ -17,18 +18,19 @@ TEST = "it('adds', () => {\n  add('é');\n  expect(sum()).toBe(`1\n2`);\n});\n"
 
 
 @pytest.mark.parametrize("path", PRODUCTS)
-def test_faults_go_into_lines_that_ran_and_never_near_a_deletion(path):
+def test_faults_go_into_lines_that_ran(path):
     language, source = language_of(path), PRODUCTS[path].encode()
-    mutants = list(language.mutants({path: source}, {path: frozenset({2, 5})}))
+    mutants = list(language.mutants({path: source}, {path: frozenset({2})}))
     planted = [language.plant(each, source, b"\n" + source) for each in mutants]
-    assert planted == [b"\n" + source.replace(b"a * 2", fault) for fault in (b"a + 2", b"a * 3")]
+    assert planted[:2] == [b"\n" + source.replace(b"a * 2", fault) for fault in (b"a + 2", b"a * 3")]
     assert not list(language.mutants({path: source}, {path: frozenset({3})}))
     assert language.plant(mutants[0], source, source.replace(b"a * 2", b"2 * a")) is None
 
 
-def test_no_fault_goes_into_what_feeds_a_deletion():
-    source = b"const name = (a) => a + 1;\nfunction wipe() { fs.rmSync(name(1)); }\nfunction all() { wipe(2); }\n"
-    assert not list(language_of("a.js").mutants({"a.js": source}, {"a.js": frozenset({1, 2, 3})}))
+@pytest.mark.parametrize("path", PRODUCTS)
+def test_a_fault_in_what_is_deleted_is_known_to_steer(path):
+    mutants = language_of(path).mutants({path: PRODUCTS[path].encode()}, {path: frozenset({5})})
+    assert {each.sink for each in mutants if "a - 1" in each.replacement} == {ANYWHERE}
 
 
 def test_an_assertion_is_tracked_to_its_new_lines():
