@@ -154,9 +154,9 @@ def learn(source: object) -> None:
     elif isinstance(source, tuple):
         for previous, word in pairwise(map(str, ("", *source))):
             learn(word)
-            # A command's word needs no quotes, so a value runs to its end.
+            # A command's word needs no quotes, so a value runs to its end, unless the word is a shell line.
             name, _, value = word.partition("=")
-            if re.fullmatch(r"[\w.-]+", name):
+            if re.fullmatch(r"[\w.-]+", name) and not re.fullmatch(r"-\w*c|--reset", previous):
                 _known.values |= set(_in_variable(_words(name), value))
             if re.fullmatch(r"--[\w-]+", previous) and not word.startswith("-"):
                 _known.values |= set(_in_variable(_words(previous), word))
@@ -403,9 +403,13 @@ def redact_diff(diff: str) -> str:
 
     Shapes do not count here, since tests are full of made-up passwords and tokens.
     """
-    lines = diff.split("\n")
-    added = _added(diff, "\n".join(line for line in lines if not line.startswith("+")))
-    return REDACTED.join(_around(diff, _merged(span for value in added for span in _whole(diff, value))))
+    return redact_file(diff, "\n".join(line for line in diff.split("\n") if not line.startswith("+")))
+
+
+def redact_file(text: str, spared: str = "") -> str:
+    """The text without the known secrets that neither `spared` nor the project's code holds, and otherwise exact."""
+    spans = (span for value in _added(text, spared) for span in _whole(text, value))
+    return REDACTED.join(_around(text, _merged(spans)))
 
 
 def adds_secret(patch: Patch) -> str | None:

@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flakefix_ci import secrets
+from flakefix_ci.config import load_settings
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.journal import Journal
+from flakefix_ci.repair.desk import open_desk
 from flakefix_ci.secrets import redact, untrusted_environment, withheld
 from flakefix_ci.workspace import Repository
 from tests.support.projects import make_project
@@ -97,6 +99,7 @@ def test_no_telling_piece_outlives_a_cut(head, tail, cut):
     [
         ("DB_PASSWORD=plum tree 42", "pytest"),
         ("pytest", "--db-password", "plum tree 42"),
+        ("sh", "-c", "PGPASSWORD='plum tree 42' pytest, psql"),
         ("mvn", "-Ddb.password=plum tree 42"),
         {"suite": [{"reset": "PGPASSWORD='plum tree 42' psql"}]},
         "pytest --db 'postgres://app:plum%20tree%2042@db'",
@@ -128,6 +131,17 @@ def test_the_names_of_a_run_and_its_branch_stay_exact(tmp_path, monkeypatch):
     journal = Journal.create(tmp_path, "test-freight-rate-0a1b2c")
     text = f"flakefix/test-freight-rate-0a1b2c {journal.run_dir}"
     assert redact(text) == text
+
+
+def test_agents_read_committed_settings_without_their_password(tmp_path):
+    files = {".flakefix.toml": 'command = "DB_PASSWORD=quince-jelly pytest"', "test_a.py": "x = 'db://u:made-up@h'"}
+    repository = Repository.open(make_project(tmp_path, files))
+    load_settings(tmp_path, environ={})
+    with open_desk(repository, repository.head()) as desk:
+        seen = {name: (desk.root / name).read_text() for name in files}
+        assert seen == files | {".flakefix.toml": 'command = "DB_PASSWORD=[redacted] pytest"'}
+        (desk.root / ".flakefix.toml").write_text("edited")
+        assert not desk.changes().edits
 
 
 def test_pieces_of_a_secret_that_are_words_or_addresses_stay(monkeypatch):

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from flakefix_ci.agents.gate import is_hidden
 from flakefix_ci.domain.patches import Edit, Patch
-from flakefix_ci.secrets import learn_env_file
+from flakefix_ci.secrets import learn_env_file, redact_file
 from flakefix_ci.workspace import Repository, Sandbox
 from flakefix_ci.workspace.mirror import remove
 from flakefix_ci.workspace.plumbing import parents
+
+_MAX_SETTINGS_BYTES = 100_000
 
 
 @contextlib.contextmanager
@@ -22,7 +24,10 @@ def open_desk(repository: Repository, base: str) -> Iterator["Desk"]:
 class Desk:
     def __init__(self, sandbox: Sandbox, tracked: frozenset[str]) -> None:
         self.root, self._sandbox = sandbox.root, sandbox
+        self._masked: set[str] = set()
         self._clear(tracked)
+        self._masked = set(filter(self._mask, self._stamps()))
+        """Files such as the CI's settings, which agents read without their secrets. An edit of one is not taken."""
         self._untouched = self._stamps()
         self.files = frozenset(self._untouched)
         """The plain files that agents may read."""
@@ -63,7 +68,22 @@ class Desk:
                 learn_env_file(full)
                 remove(full)
 
+    def _mask(self, path: str) -> bool:
+        full = self.root / path
+        if full.stat().st_size > _MAX_SETTINGS_BYTES:
+            return False
+        text = full.read_bytes().decode(errors="replace")
+        if (masked := redact_file(text)) == text:
+            return False
+        remove(full)
+        full.write_bytes(masked.encode())
+        return True
+
     def _stamps(self) -> dict[str, tuple[int, ...]]:
         paths = (Path(folder, name) for folder, _, files in os.walk(self.root) for name in files)
         statuses = ((path.relative_to(self.root).as_posix(), path.lstat()) for path in paths if not path.is_symlink())
-        return {path: (each.st_size, each.st_ino, each.st_mtime_ns, each.st_ctime_ns) for path, each in statuses}
+        return {
+            path: (each.st_size, each.st_ino, each.st_mtime_ns, each.st_ctime_ns)
+            for path, each in statuses
+            if path not in self._masked
+        }
