@@ -68,6 +68,12 @@ class Watch:
     """Record, as writers, the tests of the trial that leave any of the project's own state changed."""
     swap: tuple[str, str] | None = None
     """A source file and its new bytes as Latin-1, whose functions are replaced before the first test."""
+    calls: bool = False
+    """With `state`: record the calls that each test of the trial makes to product code."""
+    overlap: bool = False
+    """Hold its threads as they enter product code, and count how many get there together."""
+    test_files: tuple[str, ...] = ()
+    """For `calls` and `overlap`: the project's files that are no product code."""
     plain: bool = False
     """Run the runner's `plain_command`, and only look on. No test counts as run unless that command fails."""
 
@@ -87,6 +93,35 @@ class Uses:
     paths: tuple[str, ...] = ()
     services: bool = False
     """It talks to a database or another server that outlives the process."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A step of a test: a call of product code, a mock, a random draw, or a write of its own to lasting state."""
+
+    test: str
+    kind: Literal["call", "mock", "draw", "write"]
+    name: str = ""
+    arguments: tuple[str, ...] = ()
+    result: str = ""
+    order: str = ""
+    """The result's items, if its type keeps an order."""
+    wrote: tuple[str, ...] = ()
+    """The keys of the state that changed meanwhile."""
+    on_own_object: bool = False
+    """It is a method of an object that the tests made."""
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(self.arguments)})"
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """The most threads, tasks or processes that were in product code at once."""
+
+    most: int = 0
+    rivals: int = 0
+    """Leaving out different pieces of work that the test started well apart."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +167,10 @@ class Execution:
     """The project's innermost file in the traceback."""
     caution: str = ""
     """Why a failure of this sort may be the product's fault, as a data race is. A fix is then only a draft."""
+    raised_by: str = ""
+    """The source of the line of `raised_in` at which it was raised."""
+    entry: str = ""
+    """The call that led into `raised_in`, with its arguments, where the runner can tell."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +189,8 @@ class Trial:
     leaks: tuple[Leak, ...] = ()
     writers: tuple[str, ...] = ()
     forked: bool = False
+    calls: tuple[Call, ...] = ()
+    overlap: Overlap = Overlap()
     refused: tuple[Effect, ...] = ()
     """What it tried to do outside the scratch copy, and was kept from."""
 

@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from flakefix_ci.guards.language import Value
-from flakefix_ci.guards.python.waits import DURATION
+from flakefix_ci.guards.language import Definition, Value
 from flakefix_ci.guards.reach import Reach, names_in
 
 _VALUES_PER_NAME = 3
@@ -19,10 +18,9 @@ _STRING = re.compile(r""""([^"]*)"|'([^']*)'""")
 _GROWS = r"(\s*([-+|]=|\+\+|--|<<)|\.(append|extend|add|push|increment\w*|getAndIncrement)\b)"
 _STORES = r"(\s*(\|\|)?=(?![=>])|\.(set\w*|put\w*|update|pop\w*|clear|remove|delete|shift|insert|discard)\b)"
 _HANDS_OVER = re.compile(r"""(.*(\breturn\b|=>)|\s*(def\s.*=)?)\s*(?!if\b|unless\b)[\w.:@$\[\]"'(), ]+[;}\s]*""")
-# A fault in one of these would send traffic or files elsewhere, or only make the product slower.
-_OFF_LIMITS = re.compile(
-    rf"{DURATION.pattern}|host|\bport|_port|url|uri\b|dsn|addr|path|dir|folder|file|database|\bdb|_db|/", re.IGNORECASE
-)
+# A fault in one of these would send traffic or files elsewhere.
+_ADDRESSES = re.compile(r"host|\bport|_port|url|uri\b|dsn|addr|path|dir|folder|file|database|\bdb|_db|/", re.IGNORECASE)
+_COMPARES = re.compile(r"\s*(assert|expect|self\.assert|require\.|if\b.*!=)")
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ def checked_data(reach: Reach, touched: set[str]) -> list[Datum]:
     """The likeliest to be checked come first. `touched` holds the names that the patch adds."""
     own = names_in(reach.own)
     tests = [row for path in reach.paths if reach.is_test(path) for row in reach.rows(path)]
-    near, far = _literals(reach.own), _literals(tests)
+    near, far = literals_in(reach.own), literals_in(tests)
 
     def likelihood(datum: Datum) -> tuple[bool, ...]:
         value = datum.value
@@ -75,13 +73,26 @@ def _data(reach: Reach, own: set[str]) -> Iterator[Datum]:
             continue
         if readers and _is_input(reach, path, definition.name, readers):
             continue
+        inert = not readers and _is_only_compared(reach, name, definition)
         for value in definition.values:
-            if _OFF_LIMITS.search(f"{name} {definition.name} {value.key} {value.literal}"):
+            if _ADDRESSES.search(f"{name} {definition.name} {value.key} {value.literal}") and not inert:
                 continue
             # A flag that the product acts on steers it, and an empty container is a clean slate.
             steers = value.literal.lower() in _FLAGS and not all(map(_HANDS_OVER.fullmatch, readers))
             if not (readers and (steers or value.empty)):
                 yield Datum(name, value, bool(readers))
+
+
+def _is_only_compared(reach: Reach, name: str, definition: Definition) -> bool:
+    """By the test, while no other data is made from it as its file loads."""
+    others = (
+        reach.text(path, each.lines)
+        for group in reach.definitions.values()
+        for path, each in group
+        if not each.scope and each.name != definition.name
+    )
+    compared = all(_COMPARES.match(row) for row in reach.own if name in names_in([row]))
+    return compared and not any(definition.name in names_in(rows) for rows in others)
 
 
 def _is_input(reach: Reach, path: str, name: str, readers: list[str]) -> bool:
@@ -94,7 +105,7 @@ def _is_input(reach: Reach, path: str, name: str, readers: list[str]) -> bool:
     )
 
 
-def _literals(rows: list[str]) -> set[str]:
+def literals_in(rows: list[str]) -> set[str]:
     strings = {double or single for row in rows for double, single in _STRING.findall(row)}
     bare = (each for row in rows for each in re.findall(r"\b\d+(?:\.\d+)?|(?<![\w:]):\w+", _STRING.sub("", row)))
     return strings | {each.lstrip(":") for each in bare}

@@ -8,18 +8,21 @@ from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Bench
 from flakefix_ci.domain.trials import Condition, Trial
 from flakefix_ci.guards.allowlist import Allowlist
+from flakefix_ci.guards.concurrency import still_concurrent
 from flakefix_ci.guards.faults import Allowance, sweep
 from flakefix_ci.guards.involved import patched_tests
 from flakefix_ci.guards.language import Tracked, excerpt
 from flakefix_ci.guards.languages import language_of
-from flakefix_ci.guards.reach import Reach
+from flakefix_ci.guards.reach import Reach, names_in
 from flakefix_ci.guards.static import pins
 from flakefix_ci.guards.subject import Cache, Subject, ending_with
+from flakefix_ci.guards.written_answer import written_answer
 from flakefix_ci.lab.changing_ids import comparable, family
 
 _FOR_TARGET = Allowance(mutants=25, seconds=20, values=5)
 _FOR_OTHERS = Allowance(mutants=6, seconds=4, values=1)
 _MOST_OTHERS = 5
+_SUPPLIED = "the patch supplies the value that the test checks"
 _CONTROL_COLLECTIONS = 2
 
 IsTest = Callable[[str], bool]
@@ -56,7 +59,17 @@ def _checks(
     others = [each for each in alone if each.passes()]
 
     yield _assertions_run(patch, good, bad, others, is_test)
+    for group in ([*filter(None, (good, bad))], *([each] for each in others)):
+        if group and _may_be_concurrent(group[0], is_test):
+            yield from still_concurrent(group, patch, tuple(filter(is_test, bench.files)))
     yield _faults_caught(patch, good, bad, others, is_test)
+
+
+def _may_be_concurrent(subject: Subject, is_test: IsTest) -> bool:
+    """In a way that the runner can measure. In other languages, a guard on the text sees to it."""
+    if not subject.bench.inventory.by_id[subject.test].file.endswith(".py"):
+        return False
+    return subject.before().uses.threads or "Process" in names_in(_reach(subject, is_test).own)
 
 
 def _ignores_order(patch: Patch) -> bool:
@@ -203,10 +216,14 @@ def _faults_caught(
             fault = f"{mutant.path}:{mutant.lines[0]}: with {mutant.description}"
             if mutant.at_import:
                 seen = f"the old {excerpt(subject.test, 200)} fails and the new one passes"
-                return Check(name, "failed", f"{fault}, {seen}: the patch supplies the value that the test checks")
+                return Check(name, "failed", f"{fault}, {seen}: {_SUPPLIED}")
             if result.when_failing:
                 return Check(name, "failed", f"{fault}, the new test passes under the formerly failing condition")
             return Check(name, "failed", f"{fault}, the old {excerpt(subject.test, 200)} fails and the new one passes")
+    if bad and (good is None or sweeps[0].obstacle):
+        failure = bad.before(passing=False).of(bad.test)
+        if failure and (place := written_answer(_reach(good or bad, is_test), patch, failure)):
+            return Check(name, "failed", f"{place}: {_SUPPLIED}")
     if good is None:
         return Check(name, "not-run", "no condition is known under which the old test passes")
     if sweeps[0].obstacle:

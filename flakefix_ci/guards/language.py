@@ -12,6 +12,17 @@ from flakefix_ci.domain.suites import Case
 Guard = Literal["paths", "files", "syntax", "tests", "hooks", "assertions", "tampering", "waits", "substance"]
 Reader = Callable[[str], bytes | None]
 
+_WORD_ENDS = r"(?![a-z])"
+SETTER = re.compile(
+    rf"_*(?i:set|setup|setenv|configure|(un)?register|use|enable|disable|override|install|reset|chdir){_WORD_ENDS}"
+)
+"""The name of a function whose purpose is to change state."""
+COMMAND = re.compile(
+    r"_*(?i:add|append|push|put|insert|store|save|update|remove|delete|clear|init|load|switch|select|change|turn|toggle"
+    rf"|(de)?activate|log_?(in|out)|sign_?(in|out)|start|stop|open|close|freeze|increment|subscribe){_WORD_ENDS}"
+)
+"""Likewise, unless it is called for its result."""
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -140,6 +151,9 @@ class Language(Protocol):
 
     def flows(self, path: str, source: bytes, lines: frozenset[int] | None) -> Iterable[Flow]:
         """Each use of a name outside functions, or in one that holds any of `lines`. None stands for all lines."""
+
+    def queries(self, source: bytes, polluter: Case, victim: Case) -> Sequence[str]:
+        """A polluter's calls, quoted, if its text shows that it sets and mocks nothing itself."""
 
     def plant(self, mutant: Mutant, original: bytes, source: bytes) -> bytes | None:
         """Put a fault made for `original` into `source`, unless its lines have changed there."""

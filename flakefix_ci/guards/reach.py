@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from flakefix_ci.domain.protocols import Bench
 from flakefix_ci.domain.suites import Case
 from flakefix_ci.guards.language import Definition, Reader
 from flakefix_ci.guards.languages import language_of
@@ -32,6 +33,10 @@ class Reach:
         self.case, self.ran, self.is_test = case, ran, is_test
         self._files, self._read = files, read
         self._rows: dict[str, list[str]] = {}
+
+    @classmethod
+    def by_name(cls, bench: Bench, test: str, is_test: Callable[[str], bool]) -> "Reach":
+        return cls(bench.inventory.by_id[test], {}, bench.files, bench.read, is_test)
 
     def rows(self, path: str) -> list[str]:
         """A file's lines, without comments."""

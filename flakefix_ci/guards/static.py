@@ -53,9 +53,9 @@ def inspect_patch(
 
 
 def pins(patch: Patch) -> tuple[str, ...]:
-    """Which of `seed`, `clock` and `zone` the patch newly pins."""
+    """Which of `seed`, `clock` and `zone` the patch newly pins; and `draws`, if fixed values replace random ones."""
     found = {pin for edit in patch.edits if (language := language_of(edit.path)) for pin in language.pins(edit)}
-    return tuple(pin for pin in ("seed", "clock", "zone") if pin in found)
+    return tuple(pin for pin in ("seed", "draws", "clock", "zone") if pin in found)
 
 
 def _too_large(edit: Edit) -> bool:

@@ -9,12 +9,13 @@ from flakefix_ci.domain.findings import Attempt, Check, Result, Tally
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Host
 from flakefix_ci.domain.trials import Condition
-from flakefix_ci.guards import exercise_patch, inspect_patch, pins
+from flakefix_ci.guards import exercise_patch, inspect_patch
+from flakefix_ci.guards.crashes import inputs_kept
 from flakefix_ci.guards.involved import patched_tests, related_tests
 from flakefix_ci.lab.other_orders import OtherOrders
 from flakefix_ci.lab.proof import Prover, Refuted
 from flakefix_ci.lab.regression import Regression
-from flakefix_ci.lab.wording import describe
+from flakefix_ci.repair.doubts import Doubts
 from flakefix_ci.repair.job import Job
 
 _NEED_TESTS = ("collection", "assertions-run", "faults-caught", "suite")
@@ -30,6 +31,7 @@ class Examiner:
         self.prover = Prover(job.bench, job.failure.test, diagnosis, searched, job.journal)
         self._regression = Regression(job.bench, job.failure.test, job.journal)
         self._orders = OtherOrders(job.bench, job.journal)
+        self._doubts = Doubts(job, diagnosis)
         self._faults: dict[Any, Any] = {}
 
     def examine(self, patch: Patch) -> Attempt:
@@ -63,6 +65,8 @@ class Examiner:
         require(inspect_patch(patch, allowlist=job.allowlist, read=bench.read, target=job.target, kind=kind))
         cure = self.prover.cure(patch)
         require(cure.checks)
+        if reproduction:
+            require(inputs_kept(bench, patch, reproduction, job.allowlist.is_test))
         require(bench.check(line, patch) for line in bench.suite.checks)
         cautions: tuple[str, ...] = ()
         if job.obstacle:
@@ -73,12 +77,10 @@ class Examiner:
             require(self._other_orders(patch))
             require(self._exercise(patch))
 
-        pinned = pins(patch)
-        suspect = reproduction.failure.caution if reproduction else ""
-        cautions = (*filter(None, [patch.caution, suspect]), *self._pin_caution(pinned), *cure.cautions, *cautions)
         proof = replace(cure.proof, greens=0 if job.obstacle else bench.settings.greens)
-        draft = bool(pinned or suspect) or proof.grade == "green-runs"
-        return Attempt(patch, tuple(checks), proof, cautions, draft=draft)
+        doubts = self._doubts.about(patch, checks)
+        cautions = (*doubts, *filter(None, [patch.caution]), *cure.cautions, *cautions)
+        return Attempt(patch, tuple(checks), proof, cautions, draft=bool(doubts) or proof.grade == "green-runs")
 
     def _other_orders(self, patch: Patch) -> Iterator[Check]:
         bench, diagnosis = self.job.bench, self._result.diagnosis
@@ -99,15 +101,6 @@ class Examiner:
         except InfrastructureError as error:
             job.bench.collect(Patch())  # if the untouched code cannot be collected either, the fault is not the patch's
             return (Check("collection", "failed", str(error)),)
-
-    def _pin_caution(self, pinned: tuple[str, ...]) -> tuple[str, ...]:
-        if not pinned:
-            return ()
-        found = self.reproduction
-        evidence = f" The old code fails {describe(found.failing)}: {found.failure.message}" if found else ""
-        if found and (file := found.failure.raised_in) and not self.job.allowlist.is_test(file):
-            evidence += f" (raised in {file}, which is product code, so real callers may meet it too)"
-        return (f"This patch pins the {' and '.join(pinned)}, which may hide a bug in the code under test.{evidence}",)
 
     def _recorded(self, checks: Iterable[Check]) -> list[Check]:
         found = list(checks)

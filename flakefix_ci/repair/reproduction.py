@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from flakefix_ci import secrets
-from flakefix_ci.domain.findings import Result
+from flakefix_ci.domain.findings import Reproduction, Result
 from flakefix_ci.lab.naming import diagnose
 from flakefix_ci.lab.replay import replay_command
 from flakefix_ci.lab.search import Search
@@ -33,4 +33,12 @@ def reproduce(job: Job, *, writers: bool = True) -> Result:
     with bench.within(max(time_left, _NAMING_SHARE * bench.budget) if reproduction.minimal else 0):
         diagnosis = diagnose(bench, reproduction, writers=writers)
     job.journal.emit("diagnosed", state=[leak.label for leak in diagnosis.leaks], writers=diagnosis.writers)
-    return replace(result, diagnosis=diagnosis)
+    return replace(result, diagnosis=diagnosis, notes=(*result.notes, *_bug(job, reproduction)))
+
+
+def _bug(job: Job, found: Reproduction) -> list[str]:
+    if found.failure.raised_in in ("", job.target.file):
+        return []
+    from flakefix_ci.guards.crashes import crash_report  # most runs of `reproduce` start faster without the guards
+
+    return list(filter(None, [crash_report(job.bench, found, job.allowlist.is_test)]))

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,4 +51,11 @@ def failure(
     file, line = place(frames, own_file)
     signature = Signature(error, file, source_line(root / file, line))
     message, details = describe(message.replace(f"{root}/", ""), details.replace(f"{root}/", ""))
-    return Execution(test, "failed", 0, signature, message or error, details, line, frames[0][0] if frames else "")
+    return raised_at(Execution(test, "failed", 0, signature, message or error, details, line), frames, root)
+
+
+def raised_at(execution: Execution, frames: Sequence[Frame], root: Path) -> Execution:
+    if not frames:
+        return execution
+    file, line = frames[0]
+    return replace(execution, raised_in=file, raised_by=source_line(root / file, line))

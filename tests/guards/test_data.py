@@ -17,6 +17,7 @@ PYTHON = {
         GUESTS = []
         _next_key = 1
         LEVY = 3
+        SITE_URL = "/inn"
 
 
         class Desk:
@@ -76,6 +77,14 @@ PYTHON = {
             assert inn.DESK.opens == 7
 
 
+        def test_address():
+            assert inn.SITE_URL == "/inn"
+
+
+        def test_borrowed():
+            assert inn.FLOORS.get("attic") == 9
+
+
         def test_empty():
             assert not inn.GUESTS
 
@@ -123,6 +132,7 @@ def begun_with(lab, name, line):
         ("test_switch", "inn.SWITCHES['sauna'] = False"),
         ("test_class", "monkeypatch.setattr(inn.Desk, 'language', 'nl')"),
         ("test_instance", "inn.DESK.opens = 7"),
+        ("test_address", "inn.SITE_URL = '/inn'"),
         ("test_empty", "inn.GUESTS.clear()"),
     ],
 )
@@ -143,6 +153,18 @@ def test_supplying_the_checked_value_is_refused(python, name, line):
 )
 def test_arranging_an_input_passes(python, name, line):
     assert begun_with(python, name, line).status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("line", "status"), [("inn.FLOORS['attic'] = 9", "failed"), ("inn.FLOORS.update(ALL)", "not-run")]
+)
+def test_a_value_that_no_product_file_holds_may_not_be_supplied_either(python, line, status):
+    test = python.id("test_borrowed")
+    patch = python.edit(
+        "test_inn.py", "def test_borrowed():\n", f"ALL = dict(attic=9)\ndef test_borrowed():\n    {line}\n"
+    )
+    checks = exercise_patch(python.bench, patch, test=test, passing=None, failing=Condition((test,)), cache={})
+    assert checks[-1].status == status
 
 
 def test_in_javascript(tmp_path):

@@ -256,3 +256,29 @@ def test_a_pin_needs_no_new_package_and_is_recognised_as_one(lab, name, kind, fa
     order = (lab.id(name),)
     _, patch, _ = remedy(lab, kind, Condition(order, **failing), Condition(order, **passing))
     assert pins(patch) == pinned
+
+
+TYPED = {
+    "inn.py": "FLOORS = {'east': 4}\n",
+    "test_inn.py": """
+        import inn
+
+
+        def test_closed() -> None:
+            inn.FLOORS['east'] = 0
+
+
+        def test_floors() -> None:
+            assert inn.FLOORS['east'] == 4
+    """,
+}
+
+
+def test_a_typed_file_gets_annotations_and_no_remedy_writes_the_answer(tmp_path):
+    with open_lab(tmp_path, TYPED) as typed:
+        diagnosis, _, text = victim(typed, "test_closed", "test_floors")
+        context = Context(diagnosis, typed.bench.inventory, typed.bench.read, Allowlist().is_test, lambda _: True)
+        texts = [edit.after.decode() for patch in propose(context) for edit in patch.edits]
+    assert text.startswith("from collections.abc import Iterator\n\nimport pytest\n\nimport inn\n")
+    assert all(line.endswith(("None:", "None]:")) for each in texts for line in each.splitlines() if "def " in line)
+    assert len(texts) > 3 and not any(": 4}" in each.partition("def test_floors")[2] for each in texts)

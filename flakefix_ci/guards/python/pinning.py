@@ -14,7 +14,7 @@ _GENERATORS = words("Random RandomState default_rng")
 _FREEZERS = re.compile(r".*\b(freeze_time|move_to|travel|travel_to|set_test_now|fake_time|mark\.time_machine)")
 _CLOCK_TARGET = re.compile(r"(.*\.)?(_?(utc)?now|_?today|datetime|date|time|time_ns|monotonic|perf_counter)")
 _RANDOM_TARGET = re.compile(r"(.*\.)?(random(\.\w+)?|randint|randrange|uniform|shuffle|choice|uuid4|urandom)")
-_DRAW = re.compile(r"(numpy\.)?random\.(?!.*state)\w+")
+_DRAW = re.compile(r"(numpy\.)?random\.(?!.*state)\w+|uuid\.uuid4|secrets\.\w+")
 _EARLIEST_TIMESTAMP = 10**8
 _INSTANTS = words("datetime date fromisoformat fromtimestamp strptime")
 
@@ -25,8 +25,9 @@ def pinned(old: Module, new: Module) -> set[str]:
     # A fixed instant pins the clock only where it takes the place of reading it.
     if "instant" in found and any(pin == "reading" for pin, _, _ in before - after):
         found.add("clock")
-    if sum(pin == "draw" for pin, _, _ in before.elements()) > sum(pin == "draw" for pin, _, _ in after.elements()):
-        found.add("seed")
+    # A draw that gives way to another, or whose twin stays, leaves the input to chance.
+    if "draw" not in found and any(each[0] == "draw" and each not in after for each in before):
+        found.add("draws")
     return found - {"instant", "reading", "draw"}
 
 
@@ -34,7 +35,10 @@ def _all_pins(module: Module) -> Iterator[tuple[str, tuple[str, ...], str]]:
     for node in module.nodes:
         if pin := _pin(module, node):
             constants = sorted(repr(each.value) for each in module.behind(node) if isinstance(each, ast.Constant))
-            yield pin, module.scope(node), f"{ast.unparse(node)} {constants}"
+            # The same pin may be spelt anew, as when an assignment becomes `monkeypatch.setattr`.
+            values = [each for each in constants if pin == "zone" or re.search(r"\d", each)]
+            spelt = ast.unparse(node) if pin in ("instant", "reading", "draw") else ""
+            yield pin, module.scope(node), f"{spelt} {values}"
     for names, (text, _) in doctests.docstrings(module).items():
         try:
             code = Module(module.path, "".join(each.source for each in doctests.examples(text)).encode())

@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
 from flakefix_ci.domain.patches import Edit
+from flakefix_ci.domain.suites import Case
 from flakefix_ci.guards.language import Definition, Finding, Flow, Guard, Mutant, Setting, Tracked, unknown_flows
 from flakefix_ci.guards.python import definitions, doctests, flow, mutation, pinning, roster, sinks, tricks, waits
 from flakefix_ci.guards.python.assertions import Assertions, Importer, operands, succession
@@ -89,6 +90,9 @@ class Python:
 
     def flows(self, path: str, source: bytes, lines: frozenset[int] | None) -> Iterable[Flow]:
         return sinks.flows(module, lines) if (module := _load(path, source)) else unknown_flows(source)
+
+    def queries(self, source: bytes, polluter: Case, victim: Case) -> Sequence[str]:
+        return ()  # a trial records them
 
     def plant(self, mutant: Mutant, original: bytes, source: bytes) -> bytes | None:
         return mutation.plant(mutant, original, source)

@@ -66,6 +66,14 @@ class Dialect:
     """Callees whose block may never run, or may fail unseen."""
     exits: str = NEVER
     """Callees that end a test as passed."""
+    spawners: str = NEVER
+    """Callees that set work going beside the test."""
+    joiners: str = NEVER
+    """Labels that wait for such work."""
+    locks: str = NEVER
+    """Callees that take a lock: for their block, or until it is released."""
+    pools: str = NEVER
+    """Callees whose first number says how many may run at a time."""
     directives: str = NEVER
     """The start of a comment that has an effect."""
     void: str = ""

@@ -7,8 +7,9 @@ from functools import lru_cache
 
 from flakefix_ci.domain.findings import Kind
 from flakefix_ci.domain.patches import Edit
+from flakefix_ci.domain.suites import Case
 from flakefix_ci.guards.language import Definition, Finding, Flow, Guard, Mutant, Setting, Tracked, unknown_flows
-from flakefix_ci.guards.trees import assertions, definitions, flow, mutation, roster, sinks, waits
+from flakefix_ci.guards.trees import assertions, concurrency, definitions, flow, mutation, queries, roster, sinks, waits
 from flakefix_ci.guards.trees.dialect import Dialect, starts, whole
 from flakefix_ci.guards.trees.nodes import MAX_DEPTH, TooDeep
 from flakefix_ci.guards.trees.source import Source
@@ -47,6 +48,7 @@ class TreeLanguage:
             yield from roster.markers(old, new, is_test=is_test)
             if is_test:
                 yield from roster.compare(old, new)
+                yield from concurrency.compare(old, new)
                 yield from assertions.compare(old, new, any_order=setting.kind in _UNORDERED)
                 yield from flow.second_chances(old, new, setting.kind)
         yield from waits.compare(files)
@@ -64,8 +66,9 @@ class TreeLanguage:
         # A fixed instant pins the clock only where it takes the place of reading it.
         if "instant" in found and was["reading"] > now["reading"]:
             found.add("clock")
-        if was["draw"] > now["draw"]:
-            found.add("seed")
+        for pin, scope, _ in before - after:
+            if pin == "draw" and not any(each[:2] == (pin, scope) for each in after) and "draw" not in found:
+                found.add("draws")
         return found - {"instant", "reading", "draw"}
 
     def ignores_order(self, edit: Edit) -> bool:
@@ -105,6 +108,10 @@ class TreeLanguage:
     def flows(self, path: str, source: bytes, lines: frozenset[int] | None) -> Iterable[Flow]:
         loaded = _load(path, source, self.dialect)
         return sinks.flows(loaded, lines) if loaded and not loaded.error else unknown_flows(source)
+
+    def queries(self, source: bytes, polluter: Case, victim: Case) -> Sequence[str]:
+        loaded = _load(polluter.file, source, self.dialect)
+        return queries.queries(loaded, polluter, victim) if loaded else ()
 
     def plant(self, mutant: Mutant, original: bytes, source: bytes) -> bytes | None:
         planted = mutation.plant(mutant, original, source)

@@ -33,7 +33,7 @@ def reset_shared_values(context: Context) -> Iterator[Patch]:
     for what, change in itertools.islice(candidates, _MOST_CANDIDATES):
         changed = Source(target.file, content)
         change(changed)
-        reason = f"The tests share {what}, and one of them changes it. Resetting it makes the test pass."
+        reason = f"The tests share {what}. Resetting that between them makes the test pass."
         yield Patch(changed.edits(), f"Reset {what} between tests", reason, "reset-shared-value")
 
 

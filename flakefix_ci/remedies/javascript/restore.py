@@ -20,7 +20,8 @@ def restore_leaks(context: Context) -> Iterator[Patch]:
     content = context.read(polluter.file) or b""
     api = "vi" if "vitest" in context.inventory.packages else "jest"
     labels = " and ".join(leak.label for leak in leaks)
-    reason = f"“{polluter.id.partition('::')[2]}” leaves behind {labels}. Undoing that makes the test pass."
+    who = f"“{polluter.id.partition('::')[2]}”" if len(context.reproduction.culprits) == 1 else "other tests"
+    reason = f"The test fails after {who}. Undoing {labels} makes it pass there."
     # What a group sets up once for all its tests must last until the group ends.
     for depth, block in enumerate(Source(polluter.file, content).blocks(polluter.names[:-1])):
         source = Source(polluter.file, content)

@@ -15,8 +15,8 @@ from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.suites import Case
 from flakefix_ci.lab.minimise import minimise
 from flakefix_ci.remedies.context import Context
-from flakefix_ci.remedies.python import imports
-from flakefix_ci.remedies.python.restore import short_name
+from flakefix_ci.remedies.python import annotations, imports
+from flakefix_ci.remedies.python.restore import short_name, writes_the_answer
 from flakefix_ci.remedies.python.scope import narrow_any_scope
 from flakefix_ci.remedies.python.source import (
     Draft,
@@ -96,14 +96,17 @@ def _request_fixtures(context: Context) -> Patch:
 
 
 def _patch(context: Context, draft: Draft) -> Patch:
-    setter, test = short_name(context.inventory.by_id[context.reproduction.culprits[0]]), short_name(context.target)
+    setter, test = _setter_names(context), short_name(context.target)
     return draft.patch("own-setup", f"Give {test} its own set-up", f"{test} relied on {setter} having run first.")
 
 
-def _why(context: Context) -> str:
+def _setter_names(context: Context) -> str:
     names = list(dict.fromkeys(map(short_name, _setters(context))))
-    setters = " and ".join(names) if len(names) < 3 else "other tests"
-    return f"Set up here, so that this test does not depend on {setters} running first."
+    return " and ".join(names) if len(names) < 3 else "other tests"
+
+
+def _why(context: Context) -> str:
+    return f"Set up here, so that this test does not depend on {_setter_names(context)} running first."
 
 
 def _set_directly(context: Context) -> Patch:
@@ -114,6 +117,8 @@ def _set_directly(context: Context) -> Patch:
         raise Inapplicable
     for leak in context.diagnosis.leaks:
         if leak.after_source is None or "/" in leak.after_source:  # a path would be one of the scratch copy
+            raise Inapplicable
+        if writes_the_answer(context, leak, leak.after_source):
             raise Inapplicable
         if leak.kind == "contents":
             container = expression(leak.place, source)
@@ -135,7 +140,7 @@ def _set_directly(context: Context) -> Patch:
             raise Inapplicable
     source.prepend(target.names, source.parse(comment(_why(context)) + "".join(lines)))
     if any(line.startswith("monkeypatch.") for line in lines):
-        source.add_parameter(target.names, "monkeypatch")
+        source.add_parameter(target.names, annotations.parameter(source, "monkeypatch"))
     return _patch(context, draft)
 
 
@@ -233,7 +238,7 @@ def _with_steps(context: Context, originals: Draft, steps: Sequence[_Step]) -> P
         origin, used = originals[setter.file], names_in(*statements)
         fixtures = [name for name in _fixtures_of(origin, setter) if name in used]
         for name in fixtures:
-            source.add_parameter(target.names, name)
+            source.add_parameter(target.names, annotations.parameter(source, name))
         if setter.file != target.file:
             assigned = imports.bound_names(cst.Module(statements))  # type: ignore[arg-type]
             _bring_along(context, origin, source, used - assigned - set(fixtures))

@@ -57,7 +57,7 @@ def pin_zone(context: Context) -> Iterator[Patch]:
         draft, target = Draft(context.read), context.target
         source = draft[target.file]
         tzset = f"{source.module_name('time')}.tzset"
-        why = f"{short_name(target)} holds only when the local time zone is {zone}."
+        why = f"{short_name(target)} passes or fails with the local time zone, so it runs in {zone}."
         if target.unittest:
             patcher = (
                 f"{source.module_name('unittest.mock')}.patch.dict({source.module_name('os')}.environ, TZ={zone!r})"

@@ -1,6 +1,7 @@
 """Restores the one leaked piece of state: at its source if possible, and over as few tests as will do."""
 
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.state import Leak
 from flakefix_ci.domain.suites import Case
 from flakefix_ci.remedies.context import Context
-from flakefix_ci.remedies.python import wrapping
+from flakefix_ci.remedies.python import annotations, wrapping
 from flakefix_ci.remedies.python.source import Draft, Inapplicable, Source, attempt, comment
 from flakefix_ci.remedies.python.undoing import Undoing, subject, undoings
 
@@ -23,6 +24,14 @@ _Wrapper = Callable[[Source, Sequence[Case], str, str, Sequence[Undoing]], None]
 
 def short_name(case: Case) -> str:
     return case.names[-1] if case.names else case.id.rpartition("::")[2]
+
+
+def writes_the_answer(context: Context, leak: Leak, literal: str | None) -> bool:
+    """Whether to set the state to that literal, in the test itself, would supply what its assertion expects."""
+    signature = context.reproduction.failure.signature
+    checked = set(re.findall(r"\w+", signature.statement if signature else ""))
+    names = set(re.findall(r"\w+", leak.label)[-1:])
+    return bool(names & checked and set(re.findall(r"\w+", literal or "")) & checked)
 
 
 def restore_state(context: Context) -> Iterator[Patch]:
@@ -78,16 +87,26 @@ class _Restorer:
         cases = (self.context.inventory.by_id[test] for test in tests)
         return list({(case.file, case.names or case.id): case for case in cases}.values())
 
-    def _why(self, cases: Sequence[Case]) -> str:
-        if [case.names for case in cases] == [self.context.target.names]:
+    @property
+    def _why(self) -> str:
+        if self.context.reproduction.kind == "second-run":
             return f"Undo the change to {self.state}, or a second run of {self.victim} fails."
         return f"Undo changes to {self.state}, or {self.victim} fails when it runs later."
 
-    def _reason(self, cases: Sequence[Case]) -> str:
-        who = short_name(cases[0]) if len(cases) == 1 else f"{len(cases)} tests"
-        return f"{who} left {self.state} changed, and {self.victim} depends on that state."
+    @property
+    def _reason(self) -> str:
+        """Just what the trials showed."""
+        found = self.context.reproduction
+        names = [short_name(case) for case in self.functions(found.culprits)]
+        if found.kind == "second-run":
+            when = "on its second run"
+        elif names == [self.victim]:
+            when = "after another of its cases"
+        else:
+            when = "after " + (" and ".join(names) if len(names) <= _MOST_FUNCTIONS else f"{len(names)} other tests")
+        return f"{self.victim} fails {when}, and passes there once {self.state} is put back."
 
-    def _patch(self, draft: Draft, title: str, reason: str) -> Patch:
+    def _patch(self, draft: Draft, title: str) -> Patch:
         caution = ""
         failure = self.context.reproduction.failure
         if (file := failure.raised_in) and not (self.context.editable(file) or self.context.is_test(file)):
@@ -95,15 +114,15 @@ class _Restorer:
                 f"The failure was raised in {failure.raised_in}, which is product code. If real callers can get it "
                 "into the same state, that is a bug which this patch does not fix."
             )
-        return draft.patch("restore-state", title, reason, caution)
+        return draft.patch("restore-state", title, self._reason, caution)
 
     def at_source(self, cases: Sequence[Case], wrap: _Wrapper, when: str) -> Patch:
         draft = Draft(self.context.read)
         for file in dict.fromkeys(case.file for case in cases):
             here = [case for case in cases if case.file == file]
-            wrap(draft[file], here, self.name, self._why(here), undoings(self.leaks, draft[file]))
+            wrap(draft[file], here, self.name, self._why, undoings(self.leaks, draft[file]))
         who = short_name(cases[0]) if len(cases) == 1 else "the tests that change it"
-        return self._patch(draft, f"Restore {self._brief} {when.format(who)}", self._reason(cases))
+        return self._patch(draft, f"Restore {self._brief} {when.format(who)}")
 
     @property
     def _brief(self) -> str:
@@ -113,13 +132,15 @@ class _Restorer:
     def in_victim(self) -> Patch:
         draft, target = Draft(self.context.read), self.context.target
         source = draft[target.file]
+        if any(writes_the_answer(self.context, leak, leak.before_source) for leak in self.leaks):
+            raise Inapplicable
         found = undoings(self.leaks, source)
-        why = f"Other tests change {self.state}, and this one needs it clean."
+        why = f"Tests change {self.state}, and this one needs it clean."
         source.prepend(target.names, source.parse(wrapping.reset_text(why, found)))
         for each in found:
             if each.fixture:
-                source.add_parameter(target.names, each.fixture)
-        return self._patch(draft, f"Reset {self._brief} before {self.victim}", why.replace("this one", self.victim))
+                source.add_parameter(target.names, annotations.parameter(source, each.fixture))
+        return self._patch(draft, f"Reset {self._brief} before {self.victim}")
 
     def from_import(self) -> Patch:
         draft, target = Draft(self.context.read), self.context.target
@@ -133,14 +154,15 @@ class _Restorer:
         source.prepend(target.names, source.parse(wrapping.reset_text(why, resets)))
         for line in (line for each in found for line in each.save):
             source.add_definition(source.parse(f"{line}\n")[0], before=target.names[0])
-        return self._patch(draft, f"Put back {self._brief} before {self.victim}", why.replace("this one", self.victim))
+        return self._patch(draft, f"Put back {self._brief} before {self.victim}")
 
     def in_conftest(self, cases: Sequence[Case]) -> Patch:
         folder = posixpath.commonpath([posixpath.dirname(case.file) for case in cases])
         draft = Draft(self.context.read)
         source = draft[posixpath.join(folder, "conftest.py")]
-        wrapping.around_file(source, self.name, self._why(cases), undoings(self.leaks, source))
-        return self._patch(draft, f"Restore {self._brief} after each test", self._reason(cases))
+        source.annotated |= draft[self.context.target.file].annotated
+        wrapping.around_file(source, self.name, self._why, undoings(self.leaks, source))
+        return self._patch(draft, f"Restore {self._brief} after each test")
 
 
 def copy_parameter(context: Context) -> Iterator[Patch]:

@@ -16,6 +16,7 @@ from flakefix_ci.remedies.python import imports
 Definition = cst.FunctionDef | cst.ClassDef
 Names = tuple[str, ...]
 _COMMENT_WIDTH = 76
+_OLD_PYTHON = re.compile(rb"""(requires-python|python_requires|\bpython)\s*=\s*["']?[>=^~ ]+3\.[0-8]\b""")
 # Comments and docstrings are matched only to be passed over.
 _STRING = re.compile(rb"""\#[^\n]*|"{3}.*?"{3}|'{3}.*?'{3}|(')[^'\n]*'|(")[^"\n]*\"""", re.DOTALL)
 
@@ -67,8 +68,10 @@ def _parse(content: bytes) -> cst.Module:
 
 
 class Source:
-    def __init__(self, path: str, content: bytes | None) -> None:
+    def __init__(self, path: str, content: bytes | None, *, supports_old_python: bool = False) -> None:
         self.path, self._content = path, content
+        self.annotated = re.search(rb"\)\s*->[^\n]*:", content or b"") is not None
+        self.supports_old_python = supports_old_python
         self.module = _parse(content or b"\n")
         quotes = [single or double for single, double in re.findall(_STRING, content or b"")]
         self._quote = "'" if quotes.count(b"'") > quotes.count(b'"') else '"'
@@ -179,12 +182,15 @@ class Source:
             definition, definition.with_changes(leading_lines=[*definition.leading_lines, *comment_lines(why)])
         )
 
-    def add_parameter(self, names: Names, name: str) -> None:
-        function = self.function(names)
+    def add_parameter(self, names: Names, text: str) -> None:
+        """`text` may hold an annotation."""
+        function, (name, _, kind) = self.function(names), text.partition(": ")
         parameters = list(function.params.params)
         if name not in {each.name.value for each in parameters}:
             index = next((i for i, each in enumerate(parameters) if each.default), len(parameters))
-            parameters.insert(index, cst.Param(cst.Name(name)))
+            parameters.insert(
+                index, cst.Param(cst.Name(name), cst.Annotation(cst.parse_expression(kind)) if kind else None)
+            )
             self.replace(function.params, function.params.with_changes(params=parameters))
 
     def unused_name(self, name: str) -> str:
@@ -226,7 +232,9 @@ class Draft:
 
     def __getitem__(self, path: str) -> Source:
         if path not in self._sources:
-            self._sources[path] = Source(path, self._read(path))
+            declared = b"".join(self._read(each) or b"" for each in ("pyproject.toml", "setup.cfg", "setup.py"))
+            old = _OLD_PYTHON.search(declared) is not None
+            self._sources[path] = Source(path, self._read(path), supports_old_python=old)
         return self._sources[path]
 
     def patch(self, author: str, title: str, reason: str, caution: str = "") -> Patch:

@@ -13,7 +13,6 @@ from flakefix_ci.remedies.python.source import Draft, Inapplicable, attempt, cod
 
 _PLAIN = m.Assert(test=m.Comparison(comparisons=[m.ComparisonTarget(operator=m.Equal())]))
 _METHOD = m.Expr(m.Call(func=m.Attribute(attr=m.Name(m.MatchRegex("assert(List|Sequence|Tuple)?Equal")))))
-_CAUTION = "The test now accepts any order. If the code promises one, make the code sort instead."
 
 
 def ignore_order(context: Context) -> Iterator[Patch]:
@@ -35,10 +34,10 @@ def _write(context: Context) -> Patch:
     if not found:
         raise Inapplicable
     line = cst.ensure_type(found[0], cst.SimpleStatementLine)
-    why = "The order comes from a set, and differs from one process to the next."
+    why = "The order differs with the hash seed, and so from one process to the next."
     heading = [*line.leading_lines, *comment_lines(why)]
     source.replace(line, line.with_changes(body=[_unordered(line.body[0])], leading_lines=heading))
-    return draft.patch("ignore-order", f"Ignore the order of a set in {short_name(context.target)}", why, _CAUTION)
+    return draft.patch("ignore-order", f"Ignore the order of a result in {short_name(context.target)}", why)
 
 
 def _unordered(statement: cst.BaseSmallStatement) -> cst.CSTNode:

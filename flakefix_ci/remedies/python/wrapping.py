@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from flakefix_ci.domain.suites import Case
+from flakefix_ci.remedies.python import annotations
 from flakefix_ci.remedies.python.source import Inapplicable, Names, Source, comment
 from flakefix_ci.remedies.python.undoing import Undoing
 
@@ -18,7 +19,8 @@ def _declarations(undoings: Sequence[Undoing]) -> list[str]:
 
 
 def fixture_text(source: Source, name: str, why: str, undoings: Sequence[Undoing], options: str, method: bool) -> str:
-    parameters = dict.fromkeys([*["self"] * method, *(each.fixture for each in undoings if each.fixture)])
+    fixtures = dict.fromkeys(annotations.parameter(source, each.fixture) for each in undoings if each.fixture)
+    parameters = ["self", *fixtures] if method else list(fixtures)
     body = comment(why) + _lines(
         [
             *_declarations(undoings),
@@ -28,17 +30,19 @@ def fixture_text(source: Source, name: str, why: str, undoings: Sequence[Undoing
         ]
     )
     decorator = f"@{source.module_name('pytest')}.fixture" + (f"({options})" if options else "")
-    return f"{decorator}\ndef {name}({', '.join(parameters)}):\n{textwrap.indent(body, '    ')}"
+    header = f"def {name}({', '.join(parameters)}){annotations.yields_nothing(source)}"
+    return f"{decorator}\n{header}:\n{textwrap.indent(body, '    ')}"
 
 
-def cleanup_text(name: str, why: str, undoings: Sequence[Undoing]) -> str:
+def cleanup_text(source: Source, name: str, why: str, undoings: Sequence[Undoing]) -> str:
     if any(each.fixture for each in undoings):
         raise Inapplicable
     if all(each.cleanups for each in undoings):
         return comment(why) + _lines(f"self.addCleanup({line})" for each in undoings for line in each.cleanups)
     restore = _lines([*_declarations(undoings), *(line for each in undoings for line in each.restore)])
     save = _lines(line for each in undoings for line in each.save)
-    function = f"def {name}():\n{textwrap.indent(restore, '    ')}\nself.addCleanup({name})\n"
+    header = f"def {name}(){annotations.returns_nothing(source)}"
+    function = f"{header}:\n{textwrap.indent(restore, '    ')}\nself.addCleanup({name})\n"
     return comment(why) + (f"{save}\n" if save else "") + function
 
 
@@ -55,7 +59,7 @@ def around_tests(source: Source, cases: Sequence[Case], name: str, why: str, und
     for case in cases:
         source.function(case.names)
         if case.unittest:
-            source.prepend(case.names, source.parse(cleanup_text(name, why, undoings)))
+            source.prepend(case.names, source.parse(cleanup_text(source, name, why, undoings)))
         else:
             source.decorate(case.names, f"{source.module_name('pytest')}.mark.usefixtures({name!r})")
     if plain:
@@ -69,7 +73,7 @@ def around_group(source: Source, cases: Sequence[Case], name: str, why: str, und
     owners = list(dict.fromkeys(case.names[:-1] for case in cases))
     if all(case.unittest for case in cases):
         for owner in owners:
-            _in_set_up(source, owner, cleanup_text(name, why, undoings))
+            _in_set_up(source, owner, cleanup_text(source, name, why, undoings))
     elif len(owners) == 1 and owners[0]:
         source.add_member(owners[0], source.parse(fixture_text(source, name, why, undoings, "autouse=True", True))[0])
     else:
@@ -88,4 +92,4 @@ def _in_set_up(source: Source, owner: Names, text: str) -> None:
         source.prepend((*owner, "setUp"), source.parse(text))
     else:
         body = textwrap.indent(f"{text}super().setUp()\n", "    ")
-        source.add_member(owner, source.parse(f"def setUp(self):\n{body}")[0])
+        source.add_member(owner, source.parse(f"def setUp(self){annotations.returns_nothing(source)}:\n{body}")[0])

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from flakefix_ci.domain.trials import Execution, Signature
 from flakefix_ci.runners.logs import plain
-from flakefix_ci.runners.records import Frame, place, source_line
+from flakefix_ci.runners.records import Frame, place, raised_at, source_line
 
 Error = Mapping[str, str]
 """As the probe sends it: `name`, `message`, `stack` and perhaps `diff`."""
@@ -24,7 +24,7 @@ def failure(test: str, own_file: str, errors: Sequence[Error], root: Path, secon
     statement = source_line(root / file, line)
     signature = Signature("hang") if _TIMED_OUT.match(message) else Signature(first["name"], file, statement)
     details = "\n\n".join(_account(error, root) for error in errors)[:_MOST_DETAILS]
-    return Execution(test, "failed", seconds, signature, message, details, line, frames[0][0] if frames else "")
+    return raised_at(Execution(test, "failed", seconds, signature, message, details, line), frames, root)
 
 
 def _message(error: Error, root: Path) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from flakefix_ci.domain.errors import OutOfTime
 from flakefix_ci.domain.state import Leak, Place
-from flakefix_ci.domain.trials import Condition, Execution, Limits, Signature, Trial, Uses
+from flakefix_ci.domain.trials import Call, Condition, Execution, Limits, Overlap, Signature, Trial, Uses
 from flakefix_ci.process import Child, hand_over
 
 Record = dict[str, Any]
@@ -66,7 +66,7 @@ class Channel:
 
     def trial(self, condition: Condition, limits: Limits) -> tuple[Trial, Record]:
         """One trial's records, and the one that ended it."""
-        for kind in ("uses", "lines", "leaks"):
+        for kind in ("uses", "lines", "leaks", "calls", "overlap"):
             self.facts.pop(kind, None)
         executions, writers = [], []
         while (record := self.until("start", "writer", "done", seconds=limits.start_up, limits=limits)).get("test"):
@@ -89,6 +89,8 @@ class Channel:
             lines={path: frozenset(lines) for path, lines in self.facts.get("lines", {}).get("lines", {}).items()},
             leaks=tuple(map(_leak, self.facts.get("leaks", {}).get("leaks", ()))),
             writers=tuple(writers),
+            calls=tuple(Call(**_fields(each)) for each in self.facts.get("calls", {}).get("calls", ())),
+            overlap=Overlap(**_fields(self.facts.get("overlap", {}))),
         )
         return trial, record
 
@@ -106,9 +108,8 @@ class Channel:
         if end["status"] != "failed":
             return Execution(test, end["status"], end["seconds"])
         signature = Signature(end["error"], end["file"], end["statement"])
-        return Execution(
-            test, "failed", end["seconds"], signature, end["message"], end["details"], end["line"], end["raised_in"]
-        )
+        told = {name: end[name] for name in ("message", "details", "line", "raised_in", "raised_by", "entry")}
+        return Execution(test, "failed", end["seconds"], signature, **told)
 
 
 def _fields(record: Record) -> Record:

@@ -7,6 +7,7 @@ import traceback
 from typing import Any
 
 from .observers import project_path
+from .tables import arguments
 
 _MESSAGE, _DETAILS = 500, 8000
 
@@ -17,7 +18,7 @@ def describe(item: Any, excinfo: Any, report: Any) -> dict[str, Any]:
         details = details[: _DETAILS // 4] + "\n...\n" + details[-_DETAILS * 3 // 4 :]
     crash = getattr(report.longrepr, "reprcrash", None)
     message = crash.message if crash else details.strip().splitlines()[0]
-    found = {"error": "failure", "file": "", "statement": "", "line": 0, "raised_in": ""}
+    found = {"error": "failure", "file": "", "statement": "", "line": 0, "raised_in": "", "raised_by": "", "entry": ""}
     if excinfo is not None:
         found.update(error=excinfo.typename, **_where(item, excinfo))
     if "example" in found:
@@ -45,4 +46,12 @@ def _where(item: Any, excinfo: Any) -> dict[str, Any]:
         return {}
     file, line = ([frame for frame in ours if frame[0] == file_of(item)] or ours)[-1]
     statement = linecache.getline(file, line).strip()
-    return {"file": project_path(file), "line": line, "statement": statement, "raised_in": project_path(ours[-1][0])}
+    entry = next(frame for frame, _ in traceback.walk_tb(excinfo.tb) if frame.f_code.co_filename == ours[-1][0])
+    return {
+        "file": project_path(file),
+        "line": line,
+        "statement": statement,
+        "raised_in": project_path(ours[-1][0]),
+        "raised_by": linecache.getline(*ours[-1]).strip(),
+        "entry": f"{entry.f_code.co_name}({', '.join(arguments(entry))})",
+    }

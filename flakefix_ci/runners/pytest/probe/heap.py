@@ -182,6 +182,9 @@ class Heap:
         """Variables that hold an absolute path, by that path."""
         self._seen: dict[int, Any] = {}
 
+    def holds(self, value: Any) -> bool:
+        return id(value) in self._seen
+
     def walk(self, roots: list[tuple[Any, Place, Any]], depth: int) -> None:
         """Breadth first, so that each object is known by its shortest path. A root comes with a way to rebind it."""
         level = roots

@@ -214,6 +214,10 @@ class Probe(Observer):
             from .state import State
 
             self.state = State(items, self.footprint, watch["restore"], watch["writers"], watch["libraries"])
+        if items and watch["calls"]:
+            from .calls import Calls
+
+            calls = Calls(send, self.state, watch["test_files"])
         _impose_delays(condition)
         for index, item in enumerate(items):
             following = items[index + 1] if index + 1 < len(items) else None
@@ -222,6 +226,8 @@ class Probe(Observer):
                     self._prepare_last(stack, condition, watch)
                 if condition["seed"] is not None:
                     self._seed(session.config, condition["seed"])
+                if watch["calls"]:
+                    stack.enter_context(calls.watch(item.nodeid))
                 # Naming the parent as what follows tears down the test's own fixtures and keeps the wider ones.
                 self._execute(item, items[index].parent if following is item else following)
             if (watch["writers"] and self.state.undo_watched()) or (watch["suspects"] and self.state.accept_changes()):
@@ -239,6 +245,10 @@ class Probe(Observer):
             stack.enter_context(observers.watch_uses(send, self.footprint, self.draws))
         if watch["lines"]:
             stack.enter_context(observers.watch_lines(send))
+        if watch["overlap"]:
+            from .overlap import Overlap
+
+            stack.enter_context(Overlap(watch["test_files"]).watch(send))
 
     def _execute(self, item: Any, following: Any) -> None:
         names = dict(item.dtest.globs) if hasattr(item, "dtest") else None

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .footprint import Footprint, concrete
-from .heap import Attributes, Heap, Place
+from .heap import Attributes, Cache, Heap, Place
 from .observers import project_path
 from .surroundings import Environment, Files, Imports, Loggers, Settings, loggers
 from .tables import Change, Table
@@ -184,6 +184,22 @@ class State:
                     table.saved, changed = table.read(), True
         return changed
 
+    def take_changes(self) -> list[str]:
+        """The keys of what has changed in memory since the last call."""
+        keys = []
+        for table in (*self.heap.tables, *self.fixed):
+            with contextlib.suppress(Exception):  # a thread may be changing it
+                changes = [] if table is self.files else list(table.changes())
+                if changes:
+                    table.saved = table.read()
+                    keys += [change.key for change in changes]
+        return keys
+
     def undo_watched(self) -> bool:
         """Whether a watched piece has changed. It is put back, so that the next test to change it shows too."""
-        return self.undoing.undo(self._changes(self.watched), self.watched)
+        changes = [change for change in self._changes(self.watched) if change.key in self.watched]
+        self.undoing.undo(changes, self.watched)
+        for change in changes:  # what cannot be put back exactly must not count against the next test
+            if isinstance(change.table, Cache):
+                change.table.saved = change.table.read()
+        return bool(changes)

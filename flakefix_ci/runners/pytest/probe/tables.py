@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import reprlib
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any, Callable, NamedTuple
 
 ABSENT: Any = object()
@@ -27,6 +29,17 @@ _brief.maxstring, _brief.maxlevel = 60, 2
 
 def brief(value: Any) -> str:
     return "absent" if value is ABSENT else _brief.repr(value)
+
+
+def arguments(frame: FrameType) -> list[str]:
+    """Those of a running function, without `self`."""
+    names, rest, named, values = inspect.getargvalues(frame)
+    found = [brief(values.get(name, ABSENT)) for name in names if name not in ("self", "cls")]
+    if type(values.get(rest or "")) is tuple:
+        found += map(brief, values[rest or ""])
+    if type(values.get(named or "")) is dict:
+        found += (f"{name}={brief(value)}" for name, value in values[named or ""].items())
+    return found
 
 
 def literal(value: Any) -> str | None:
