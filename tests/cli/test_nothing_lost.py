@@ -79,3 +79,10 @@ def test_the_worst_outcome_gives_the_status_and_the_best_leads(capsys, outcomes,
         finish([{"outcome": each} for each in outcomes], True, complete=complete)
     assert ending.value.exit_code == status
     assert json.loads(capsys.readouterr().out)["outcome"] == "verified"
+
+
+def test_with_nowhere_to_put_a_fix_the_cause_is_named(tmp_path):
+    repo = make_project(tmp_path / "project", FILES | {".gitignore": "test_*.py\nconftest.py\n"})
+    result = json.loads(flakefix(repo, "fix", "is_main", "--json", "--", *PYTEST).stdout)
+    assert (result["outcome"], result["branch"]) == ("escalated", None)
+    assert "tests/test_failover.py is ignored by git" in result["summary"]

@@ -181,3 +181,12 @@ def test_a_request_to_another_target_keeps_its_branch(proposed, visit, state):
     assert (result.outcome, result.branch) == ("verified", branch_name(TEST, "main"))
     assert job.shift.client.tip(BRANCH).sha == tip
     declined(job, "!2 already offers a fix")
+
+
+def test_a_branch_called_flakefix_costs_no_patch(serve, visit):
+    gitlab = serve()
+    gitlab.commit({"notes.txt": "mine\n"}, "flakefix")
+    job = visit(gitlab)
+    result = job.fix()
+    assert result.outcome == "infrastructure" and "no branch be called flakefix" in result.summary
+    assert "+new" in (job.journal.run_dir / "fix.patch").read_text()
