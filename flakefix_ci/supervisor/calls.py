@@ -12,6 +12,7 @@ from flakefix_ci.supervisor.policy import Policy
 from flakefix_ci.supervisor.seccomp import Call, Trap
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_SENDING = ("write", "writev", "sendto", "sendmsg", "sendmmsg")
 _SET_DUMPABLE = 4
 _MOST_BYTES_READ = 1024
 
@@ -63,13 +64,16 @@ class Calls:
             yield Trap("sendto", 5, bits=0xFFFFFFFF)  # only with an address
 
     def permits(self, call: Call) -> bool:
-        caller = Caller(call.thread)
+        caller, allowed = Caller(call.thread), True
         try:
-            return self._permits(call.name, caller, call.arguments)
+            allowed = self._permits(call.name, caller, call.arguments)
+            if not allowed and call.name in _SENDING and caller.socket(call.arguments[0]) in self._conversations:
+                call.hang_up(signed(call.arguments[0]))  # or the client might wait for an answer
+            return allowed
         except PermissionError:
             return self._policy.permits(Effect("unreadable", caller.program()))
         except (OSError, OverflowError):
-            return True  # a bad pointer or descriptor, which the kernel refuses in its own words
+            return allowed  # a bad pointer or descriptor, which the kernel refuses in its own words
 
     def _permits(self, name: str, caller: Caller, arguments: tuple[int, ...]) -> bool:
         first, second, third, *rest = arguments

@@ -8,8 +8,10 @@ import ctypes
 import errno
 import fcntl
 import os
+import socket
 import struct
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from flakefix_ci.supervisor.kernel import syscall
@@ -63,6 +65,7 @@ _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _HOLD, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _SET_FILTER, _NEW_LISTENER, _IGNORE_SIGNALS_WHILE_HELD = 1, 1 << 3, 1 << 5
 _RECEIVE, _SEND, _SET_FLAGS, _WAKE_ON_THIS_CORE, _CONTINUE = 0xC0502100, 0xC0182101, 0x40082104, 1, 1
+_ADD_DESCRIPTOR, _AT_THIS_NUMBER = 0x40182103, 1
 _REQUEST, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 
 
@@ -81,6 +84,8 @@ class Call(NamedTuple):
     name: str
     thread: int
     arguments: tuple[int, ...]
+    hang_up: Callable[[int], None]
+    """Puts a closed connection in the place of one of the caller's descriptors."""
 
 
 class Watcher:
@@ -110,9 +115,14 @@ class Watcher:
         with contextlib.suppress(FileNotFoundError, InterruptedError):  # the caller was killed or interrupted meanwhile
             fcntl.ioctl(self.descriptor, _RECEIVE, request)
             ticket, thread, _, number, _, _, *arguments = _REQUEST.unpack(request)
-            allowed = self._permits(Call(self._names[number], thread, tuple(arguments)))
+            allowed = self._permits(Call(self._names[number], thread, tuple(arguments), partial(self._hang_up, ticket)))
             response = _RESPONSE.pack(ticket, 0, *((0, _CONTINUE) if allowed else (-errno.EACCES, 0)))
             self._send(response)
+
+    def _hang_up(self, ticket: int, descriptor: int) -> None:
+        with socket.socketpair()[0] as closed, contextlib.suppress(OSError):  # before Linux 5.9
+            order = struct.pack("QIIII", ticket, _AT_THIS_NUMBER, closed.fileno(), descriptor, os.O_CLOEXEC)
+            fcntl.ioctl(self.descriptor, _ADD_DESCRIPTOR, order)
 
     def _send(self, response: bytes) -> None:
         while True:
