@@ -53,7 +53,7 @@ class Listeners:
             return False
         if not _is_local(peer):
             return True
-        return not datagram and not self._all_ours(set(_listening(peer.port)))
+        return not self._all_ours(set(_listening(peer.port, datagram)))
 
     def is_outside(self, name: str) -> bool:
         """The same for a Unix socket, other than one in the trial's own folders."""
@@ -82,10 +82,10 @@ def _is_local(peer: Endpoint) -> bool:
         return False
 
 
-def _listening(port: int) -> Iterator[str]:
-    for table in ("tcp", "tcp6"):
-        # The kernel lists these first, and takes long over the rest.
-        for row in itertools.takewhile(lambda row: row[3] == _LISTENING, _rows(table)):
+def _listening(port: int, datagram: bool) -> Iterator[str]:
+    for table in ("udp", "udp6") if datagram else ("tcp", "tcp6"):
+        # The kernel lists the TCP sockets that listen first, and takes long over the rest.
+        for row in itertools.takewhile(lambda row: datagram or row[3] == _LISTENING, _rows(table)):
             if int(row[1].rpartition(":")[2], 16) == port:
                 yield row[9]
 

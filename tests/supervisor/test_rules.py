@@ -118,15 +118,20 @@ def test_servers_and_processes_outside_are_out_of_reach(places):
     with (
         socket.create_server(("127.0.0.1", 0)) as server,
         contextlib.closing(socket.socket(socket.AF_UNIX)) as local,
+        socket.socket(type=socket.SOCK_DGRAM) as collector,
         subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger,
     ):
         with contextlib.chdir(outside):
             local.bind("s")
         local.listen()
-        port = server.getsockname()[1]
+        collector.bind(("127.0.0.1", 0))
+        port, address = server.getsockname()[1], collector.getsockname()
+        datagram, sender = ("connect", f"localhost:{address[1]}"), "socket.socket(type=socket.SOCK_DGRAM)"
         for code, effect in (
             (f"socket.create_connection(('127.0.0.1', {port}))", ("connect", f"localhost:{port}")),
             ("socket.socket(socket.AF_UNIX).connect('link/s')", ("connect", str(outside / "s"))),
+            (f"{sender}.sendto(b'x', {address})", datagram),
+            (f"{sender}.sendmsg([b'x'], [], 0, {address})", datagram),
             (f"os.kill({stranger.pid}, 9)", ("signal", "cat")),
         ):
             done, refused = run(inside, code)
