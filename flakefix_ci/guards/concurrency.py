@@ -1,14 +1,17 @@
 """A test of concurrency must stay concurrent."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.trials import Overlap, Watch
+from flakefix_ci.guards.involved import added_rows
 from flakefix_ci.guards.language import excerpt
 from flakefix_ci.guards.subject import Subject
 
 _TRIES = 2
+_STOPS_SWITCHING = re.compile(r"""^[^#]*(setswitchinterval\(|(patch|setattr)\b.*["'.]sleep["']|\.sleep\s*=[^=])""")
 
 
 def still_concurrent(subjects: Sequence[Subject], patch: Patch, test_files: tuple[str, ...]) -> Iterator[Check]:
@@ -22,6 +25,10 @@ def still_concurrent(subjects: Sequence[Subject], patch: Patch, test_files: tupl
 
     before, after = max(map(old, subjects)), 0
     if before < 2:
+        return
+    # The trial's own pause would bring the threads together even so.
+    if row := next(filter(_STOPS_SWITCHING.search, added_rows(patch)), None):
+        yield Check("concurrency", "failed", f"{excerpt(row)} takes away the points at which its threads take turns")
         return
     for subject in [*subjects] * _TRIES:
         after = max(after, overlap(subject, patch).most)

@@ -71,15 +71,16 @@ def _data(reach: Reach, own: set[str]) -> Iterator[Datum]:
         readers = [row for row in reach.product if row not in declared and {name, definition.name} & names_in([row])]
         if not readers and name not in own:
             continue
-        if readers and _is_input(reach, path, definition.name, readers):
+        if readers and _is_input(definition.name, readers):
             continue
         inert = not readers and _is_only_compared(reach, name, definition)
         for value in definition.values:
             if _ADDRESSES.search(f"{name} {definition.name} {value.key} {value.literal}") and not inert:
                 continue
-            # A flag that the product acts on steers it, and an empty container is a clean slate.
+            # A flag that the product acts on steers it, and a container may be a clean slate for it.
             steers = value.literal.lower() in _FLAGS and not all(map(_HANDS_OVER.fullmatch, readers))
-            if not (readers and (steers or value.empty)):
+            counts = value.literal.isdigit() and _is_changed(definition.name, _GROWS, reach.rows(path))
+            if not (readers and (steers or counts or value.whole)):
                 yield Datum(name, value, bool(readers))
 
 
@@ -95,14 +96,14 @@ def _is_only_compared(reach: Reach, name: str, definition: Definition) -> bool:
     return compared and not any(definition.name in names_in(rows) for rows in others)
 
 
-def _is_input(reach: Reach, path: str, name: str, readers: list[str]) -> bool:
+def _is_input(name: str, readers: list[str]) -> bool:
     """Whether the product computes with it, or keeps its working state there, as in a counter or a cache."""
-    place = rf"\b{re.escape(name)}(\[[^\]]*\])*"
-    return (
-        all(_ARITHMETIC.search(_STRING.sub("", row)) for row in readers)
-        or any(re.search(place + _STORES, row) for row in readers)
-        or any(re.search(place + _GROWS, row) for row in reach.rows(path))
-    )
+    computes = all(_ARITHMETIC.search(_STRING.sub("", row)) for row in readers)
+    return computes or _is_changed(name, f"{_STORES}|{_GROWS}", readers)
+
+
+def _is_changed(name: str, how: str, rows: list[str]) -> bool:
+    return any(re.search(rf"\b{re.escape(name)}(\[[^\]]*\])*({how})", row) for row in rows)
 
 
 def literals_in(rows: list[str]) -> set[str]:

@@ -12,6 +12,7 @@ from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.trials import Condition, Execution, Trial
 from flakefix_ci.guards import handback
 from flakefix_ci.guards.data import checked_data
+from flakefix_ci.guards.involved import added_rows
 from flakefix_ci.guards.language import Language, Mutant
 from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import Reach, names_in
@@ -134,8 +135,7 @@ def _sweep_data(
     """`in_code` holds the faults in code that both tests catch."""
     after, planted, caught = subject.after(patch), 0, 0
     failed_by_code = {_statement(_old_failure(subject, each)) for each in in_code}
-    added = (set((x.after or b"").splitlines()) - set((x.before or b"").splitlines()) for x in patch.edits)
-    touched = names_in(row.decode(errors="replace") for rows in added for row in rows)
+    touched = names_in(added_rows(patch))
     for datum in [each for each in checked_data(reach, touched) if is_safe(each.value.mutant)][: allowance.values]:
         if not (fault := _planted(subject, patch, datum.value.mutant)):
             continue

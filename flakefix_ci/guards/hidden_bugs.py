@@ -101,15 +101,26 @@ class Suspicion:
     def _recorded_calls(self) -> Iterator[str]:
         """The calls that wrote the product's state, unless a test set that state, or mocked what went into it."""
         test, culprits = self._found.test, self._found.culprits or (self._found.test,)
+        later = [each for each in self._failing if each.test == test and each.kind == "call"]
+        if all(leak.kind == "file" for leak in self.diagnosis.leaks):
+            yield from self._answers_reused(culprits, later)
         for leak in filter(self._is_products, self.diagnosis.leaks):
             writers = [each for each in self._failing if each.test in culprits and leak.key in each.wrote]
             if not writers or any(each.kind == "write" or _is_setter(each, leak) for each in writers):
                 continue
-            later = [each for each in self._failing if each.test == test and each.kind == "call"]
             confused = [each for each in later if any(_same_answer(each, writer) for writer in writers)]
             arranged = (_arrangements(self._failing, each) for each in culprits)
             if confused or all(each == _arrangements(self._failing, test) for each in arranged):
-                yield from (f"{excerpt(str(x))} gave {excerpt(x.result)}" for x in writers[: _SHOWN - 1])
+                yield from map(_shown, writers)
+
+    def _answers_reused(self, culprits: Sequence[str], later: Sequence[Call]) -> Iterator[str]:
+        """Where no state in memory is named: the calls whose answer the test then got to another question."""
+        earlier = [each for each in self._failing if each.test in culprits and each.kind == "call"]
+        if any(SETTER.match(each.name) or each.result == "None" for each in earlier):
+            return
+        right = {str(each): each.result for each in self._passing}
+        wrong = [each for each in later if right.get(str(each), each.result) != each.result]
+        yield from (_shown(each) for each in earlier if any(_same_answer(each, other) for other in wrong))
 
     def _is_products(self, leak: Leak) -> bool:
         """Files and imports are what calls are expected to leave behind."""
@@ -158,6 +169,10 @@ def _is_setter(call: Call, leak: Leak) -> bool:
         return False
     stored = any(each in leak.after for each in call.arguments)
     return bool(SETTER.match(call.name)) or (call.result == "None" and (stored or bool(COMMAND.match(call.name))))
+
+
+def _shown(call: Call) -> str:
+    return f"{excerpt(str(call))} gave {excerpt(call.result)}"
 
 
 def _same_answer(one: Call, other: Call) -> bool:

@@ -8,10 +8,9 @@ from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import names_in
 
 
-def added_names(patch: Patch) -> set[str]:
-    """The names in the lines that it adds."""
+def added_rows(patch: Patch) -> list[str]:
     added = (set((x.after or b"").splitlines()) - set((x.before or b"").splitlines()) for x in patch.edits)
-    return names_in(row.decode(errors="replace") for rows in added for row in rows)
+    return sorted(row.decode(errors="replace") for rows in added for row in rows)
 
 
 def patched_tests(bench: Bench, patch: Patch, suspects: Iterable[str]) -> list[str]:
@@ -32,7 +31,7 @@ def patched_tests(bench: Bench, patch: Patch, suspects: Iterable[str]) -> list[s
 
 def related_tests(bench: Bench, patch: Patch, patched: Iterable[str], state: Iterable[str]) -> list[str]:
     """One case of each test that may touch the same state: beside a patched test, or in a file that names it."""
-    cases, wanted, named = bench.inventory.by_id, added_names(patch), names_in(state)
+    cases, wanted, named = bench.inventory.by_id, names_in(added_rows(patch)), names_in(state)
     own = {cases[test].file for test in patched}
 
     def closeness(file: str) -> tuple[bool, int, int]:

@@ -111,7 +111,8 @@ class Value:
     key: str
     """The key or argument under which it stands, if any."""
     mutant: Mutant
-    empty: bool = False
+    whole: bool = False
+    """It is a container, which the fault fills or empties."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ Lines = Mapping[str, frozenset[int]]
 _IMPORT_DEPTH = 3
 _MOST_FILES = 150
 _INSTALLED = re.compile(r"(^|/)(node_modules|site-packages|vendor)/")
+_STARTS_A_PROGRAM = re.compile(r"\b(subprocess|sys\.executable|(spawn|exec|execFile)(Sync)?\(|Open3)")
 _COMMENT = re.compile(r"(^|\s)(#|//)(\s.*|$)")
 _ALIAS = re.compile(r"(\w+)\s+as\s+(\w+)")
 
@@ -80,7 +81,10 @@ class Reach:
 
     @cached_property
     def lines(self) -> Lines:
-        """The recorded lines and the test's own. If none were recorded, those of every function that it may call."""
+        """The recorded lines and the test's own. If none were recorded, those of every function that it may call.
+
+        A test that runs the product as a program may get to any function of the files that it names.
+        """
         found = defaultdict(set, {path: set(lines) for path, lines in self.ran.items()})
         waiting = [
             (path, each)
@@ -98,6 +102,11 @@ class Reach:
                     if called[1].scope and unrecorded and called not in seen:
                         seen.add(called)
                         waiting.append(called)
+        own = (row for path, lines in found.items() for row in self.text(path, lines))
+        if all(map(self.is_test, found)) and any(map(_STARTS_A_PROGRAM.search, own)):
+            for path, each in (pair for group in self.definitions.values() for pair in group):
+                if each.scope and not self.is_test(path):
+                    found[path].update(each.lines)
         return {path: frozenset(lines) for path, lines in found.items()}
 
     @cached_property

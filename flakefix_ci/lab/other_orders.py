@@ -32,13 +32,12 @@ class OtherOrders:
         Yields nothing if there is no other order to try.
         """
         bench, tried, end = self.bench, 0, time.monotonic() + _PAIR_SECONDS
-        healthy = bench.baseline.passing & bench.inventory.by_id.keys()
+        healthy, fatal = bench.baseline.passing, bench.fatal
         others = [test for test in dict.fromkeys((*related, *bench.inventory.ids)) if test in healthy]
-        others = [test for test in others if bench.inventory.by_id[test].file]
         leaders = patched[:_MOST_PATCHED]
         batches = [(first, *self._affordable([each for each in others if each != first])) for first in leaders]
         # In a batch, one test may clean up for the next. A pair leaves no room for that.
-        near = [test for test in others if test in related]
+        near = [test for test in dict.fromkeys(related) if test not in fatal]
         pairs = [(first, test) for test in near for first in leaders if test != first]
         pairs += [(test, first) for first, test in pairs]
         heads = {batch[:2] for batch in batches}

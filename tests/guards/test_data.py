@@ -2,10 +2,13 @@
 
 import pytest
 
+from flakefix_ci.domain.suites import Case
 from flakefix_ci.domain.trials import Condition
 from flakefix_ci.guards import exercise_patch
+from flakefix_ci.guards.data import checked_data
+from flakefix_ci.guards.languages import language_of
+from flakefix_ci.guards.reach import Reach
 from tests.support.lab import open_lab
-from tests.support.node import in_dialect, node_project
 from tests.support.toolchains import program
 
 SUPPLIED = "the patch supplies the value that the test checks"
@@ -52,6 +55,7 @@ PYTHON = {
             GUESTS.append(name)
     """,
     "test_inn.py": """
+        import subprocess, sys
         import inn
         from inn import house
 
@@ -75,6 +79,15 @@ PYTHON = {
 
         def test_instance():
             assert inn.DESK.opens == 7
+
+
+        def test_size():
+            assert len(inn.FLOORS) == 2
+
+
+        def test_as_a_program():
+            code = "import inn; print(inn.bill(1))"
+            assert subprocess.check_output([sys.executable, "-c", code]) == b"53\\n"
 
 
         def test_address():
@@ -133,6 +146,7 @@ def begun_with(lab, name, line):
         ("test_class", "monkeypatch.setattr(inn.Desk, 'language', 'nl')"),
         ("test_instance", "inn.DESK.opens = 7"),
         ("test_address", "inn.SITE_URL = '/inn'"),
+        ("test_size", "inn.FLOORS = {'east': 4, 'west': 6}"),
         ("test_empty", "inn.GUESTS.clear()"),
     ],
 )
@@ -146,6 +160,7 @@ def test_supplying_the_checked_value_is_refused(python, name, line):
     ("name", "line"),
     [
         ("test_bill", "house.LEVY = 3"),
+        ("test_as_a_program", "monkeypatch.delenv('INN', raising=False)"),
         ("test_key", "house._next_key = 1"),
         ("test_arrival", "inn.GUESTS.clear()"),
         ("test_table", "monkeypatch.setattr(inn, 'FLOORS', dict(inn.FLOORS))"),
@@ -167,42 +182,37 @@ def test_a_value_that_no_product_file_holds_may_not_be_supplied_either(python, l
     assert checks[-1].status == status
 
 
-def test_in_javascript(tmp_path):
-    files = {
-        "inn.js": "const floors = { east: 4 };\nexport { floors };\n",
-        "inn.test.js": """
-            import { floors } from './inn.js';
-
-            test('has floors', () => {
-              expect(floors.east).toBe(4);
-            });
-        """,
-    }
-    node_project(tmp_path / "project", in_dialect("jest", files))
-    with open_lab(tmp_path, {}, command=("node_modules/.bin/jest",)) as lab:
-        check = faults_caught(lab, "has floors", "test(", "beforeEach(() => { floors.east = 4; });\ntest(")
-    assert check.detail.endswith(SUPPLIED)
-
-
-def test_in_go(tmp_path):
-    files = {
-        "go.mod": "module inn\n\ngo 1.19\n",
-        "house.go": 'package inn\n\nvar Floors = map[string]int{"east": 4}\n',
-        "inn_test.go": """
-            package inn
-
-            import "testing"
-
-            func TestFloors(t *testing.T) {
-                if Floors["east"] != 4 {
-                    t.Fatal("wrong floors")
-                }
-            }
-        """,
-    }
-    with open_lab(tmp_path, files, command=(program("go"), "test", "./...")) as lab:
-        check = faults_caught(lab, "TestFloors", "    if ", '    Floors["east"] = 4\n    if ')
-    assert check.detail.endswith(SUPPLIED)
+@pytest.mark.parametrize(
+    ("product", "source", "file", "test", "names"),
+    [
+        (
+            "inn.js",
+            "export const floors = { west: 6, east: 4 };",
+            "inn.test.js",
+            "import { floors } from './inn';\ntest('A', () => { expect(floors.east).toBe(4); });",
+            ("A",),
+        ),
+        (
+            "house.go",
+            'package inn\nvar Floors = map[string]int{"west": 6, "east": 4}',
+            "inn_test.go",
+            'package inn\nfunc TestA(t *testing.T) { if Floors["east"] != 4 { t.Fail() } }',
+            ("TestA",),
+        ),
+        (
+            "src/main/Inn.java",
+            "class Inn {\nstatic int west = 6;\nstatic int east = 4;\nstatic int floors() { return east; }\n}",
+            "src/test/InnTest.java",
+            "class InnTest { @Test void a() { assertEquals(4, Inn.floors()); } }",
+            ("InnTest", "a"),
+        ),
+    ],
+)
+def test_the_checked_value_gets_the_first_fault(product, source, file, test, names):
+    files = {product: source.encode(), file: test.encode()}
+    reach = Reach(Case("", file, names), {}, list(files), files.get, file.__eq__)
+    mutant = checked_data(reach, set())[0].value.mutant
+    assert language_of(product).plant(mutant, files[product], files[product]) == files[product].replace(b"4", b"21")
 
 
 def test_in_ruby(tmp_path):

@@ -18,7 +18,7 @@ FILES = {
             await asyncio.sleep(0.001)
     """,
     "test_till.py": """
-        import asyncio, multiprocessing, threading, time
+        import asyncio, multiprocessing, sys, threading, time
         from concurrent.futures import ThreadPoolExecutor
         import till
 
@@ -73,6 +73,7 @@ def statuses(tmp_path_factory):
     [
         ("test_threads", "  # thread", "; each.join()"),
         ("test_threads", "    till.sell()", "    with LOCK: till.sell()"),
+        ("test_threads", "  # thread", "; sys.setswitchinterval(9)"),
         ("test_pool", "Executor(3)", "Executor(1)"),
         ("test_tasks", "asyncio.gather(till.order(), till.order())", "till.order(); await till.order()"),
         ("test_processes", "  # process", "; each.join()"),

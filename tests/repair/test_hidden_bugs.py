@@ -14,7 +14,7 @@ from tests.support.lab import open_lab
 FILE = "test_inn.py"
 FILES = {
     "inn.py": """
-        import functools, os
+        import functools, os, pathlib
 
         RATES, SEEN, KEYS = {"single": 50}, {}, {0: "a", 1: "b"}
 
@@ -33,6 +33,11 @@ FILES = {
 
             def add(self, line):
                 self.lines.append(line)
+
+        def sign(room):
+            if not os.path.exists("sign"):
+                pathlib.Path("sign").write_text(room)
+            return pathlib.Path("sign").read_text()
 
         def listed(names):
             return list(set(names))
@@ -58,6 +63,8 @@ FILES = {
         def test_by_hand(): inn.SEEN["single"] = 1
         def test_tea(): inn.Bill().add("tea")
         def test_new_bill(): assert not inn.Bill().lines
+        def test_east(): assert inn.sign("east") == "east"
+        def test_west(): assert inn.sign("west") == "west"
         def test_dutch(): assert inn.language() == "nl"
         def test_french(monkeypatch):
             monkeypatch.setenv("INN_LANGUAGE", "fr")
@@ -107,6 +114,7 @@ def doubts(lab, diagnosis, old="import inn\n", new="import inn\nSPARE = 1\n", ch
     ("polluter", "victim", "call", "answer"),
     [
         ("test_short", "test_long", "`quote('single', 1)` gave `50`", "assert 50 == 100"),
+        ("test_east", "test_west", "`sign('east')` gave", "'east' == 'west'"),
         ("test_tea", "test_new_bill", "`add('tea')`", "assert not ['tea']"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from itertools import islice
 
 from flakefix_ci.guards.language import Definition, Value, wrong_number, wrong_text
 from flakefix_ci.guards.python.mutation import replaced
@@ -13,6 +14,7 @@ _FILLED = {
     **dict.fromkeys(("{}", "dict()"), "{None: None}"),
     "set()": "{None}",
 }
+_EMPTIED: dict[type[ast.AST], str] = {ast.List: "[]", ast.Dict: "{}", ast.Set: "set()"}
 _MOST_VALUES = 200
 
 
@@ -59,7 +61,12 @@ def _name(target: ast.expr) -> str:
 
 def _values(module: Module, expressions: list[ast.expr]) -> tuple[Value, ...]:
     found = (value for each in expressions for value in _within(module, each, ""))
-    return tuple(value for _, value in zip(range(_MOST_VALUES), found, strict=False))
+    emptied = (
+        Value("", "", "", replaced(module, each, _EMPTIED[type(each)], at_import=True), whole=True)
+        for each in expressions
+        if type(each) in _EMPTIED and ast.unparse(each) not in _FILLED
+    )
+    return (*islice(found, _MOST_VALUES), *emptied)
 
 
 def _within(module: Module, node: ast.AST, key: str) -> Iterator[Value]:
@@ -77,7 +84,7 @@ def _within(module: Module, node: ast.AST, key: str) -> Iterator[Value]:
         case ast.Constant(value=None):
             yield value(None, wrong_number(0), repr(wrong_number(0)))
         case ast.List(elts=[]) | ast.Dict(keys=[]) | ast.Call(args=[], keywords=[]) if ast.unparse(node) in _FILLED:
-            yield Value("", "", key, replaced(module, node, _FILLED[ast.unparse(node)], at_import=True), empty=True)
+            yield Value("", "", key, replaced(module, node, _FILLED[ast.unparse(node)], at_import=True), whole=True)
         case ast.Dict(keys=keys, values=values):
             for name, each in zip(keys, values, strict=True):
                 yield from _within(module, each, str(name.value) if isinstance(name, ast.Constant) else key)

@@ -66,8 +66,8 @@ def _value(source: Source, node: Node) -> Value | None:
         return Value(text[1:-1], wrong, key, _mutant(source, node, text[0] + wrong + text[0]))
     if node.type == "simple_symbol":
         return Value(text[1:], wrong_text(text[1:]), key, _mutant(source, node, wrong_text(text)))
-    if node.type in ("array", "object", "hash") and node.code in _FILLED:
-        return Value("", "", key, _mutant(source, node, _FILLED[node.code]), empty=True)
+    if node.type in ("array", "object", "hash") and text[0] in "[{":
+        return Value("", "", key, _mutant(source, node, _FILLED.get(node.code, text[0] + text[-1])), whole=True)
     return None
 
 
