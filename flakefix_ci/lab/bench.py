@@ -37,7 +37,8 @@ class Bench:
         command = suite.command or detect_command(sandbox.origin / suite.folder)
         self.launcher = Launcher.of(sandbox, suite.folder, command, secrets.untrusted_environment(settings.pass_env))
         self.runner: Runner = runner_for(self.launcher, suite.runner, suite.junit, suite.select)
-        self._containment = Containment(sandbox, enabled=settings.confine, on_copy=self.runner.close)
+        env = self.launcher.environment(Condition())
+        self._containment = Containment(sandbox, env, enabled=settings.confine, on_copy=self.runner.close)
         # A warm process may hold on to things that the `reset` command takes away.
         self.may_fork = settings.fork and not suite.reset
         self.trials = 0

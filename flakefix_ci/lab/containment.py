@@ -9,11 +9,13 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from flakefix_ci import process
 from flakefix_ci.domain.confinement import Allowance, Effect, Rules, is_within
 from flakefix_ci.domain.errors import InfrastructureError
+from flakefix_ci.workspace.home import toolchain_caches
 from flakefix_ci.workspace.sandbox import Sandbox
 
 T = TypeVar("T")
@@ -27,9 +29,10 @@ _RANDOM_PART = re.compile(r"(?<![^\W_])[0-9a-f-]*\d[0-9a-f-]*(?![^\W_])|\d{3,}",
 
 
 class Containment:
-    def __init__(self, sandbox: Sandbox, *, enabled: bool, on_copy: Callable[[], None]) -> None:
-        """`on_copy` is called when a link has given way to a copy, so that no process goes on using the link."""
+    def __init__(self, sandbox: Sandbox, env: Mapping[str, str], *, enabled: bool, on_copy: Callable[[], None]) -> None:
+        """`env` is the tests'. `on_copy` is called when a link gives way to a copy, which processes must then use."""
         self._sandbox, self._enabled, self._on_copy = sandbox, enabled, on_copy
+        self._writable = (str(sandbox.private.parent), *toolchain_caches(Path.home(), env))
         self._log = sandbox.private / "effects"
         self._log.touch()
         self._read = self._log.stat().st_size
@@ -53,7 +56,7 @@ class Containment:
                 "nor Landlock to keep it from them. Use Linux 5.5 or newer, outside gVisor; or, on a machine that "
                 "holds and reaches nothing of value, set `confine = false`."
             )
-        rules = rules._replace(mode="enforce", writable=self._sandbox.writable)
+        rules = rules._replace(mode="enforce", writable=self._writable)
         if level == "sealed":
             return rules
         nearby = bool(self._servers) and all(each.startswith(("localhost:", "/")) for each in self._servers)

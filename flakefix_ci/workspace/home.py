@@ -1,6 +1,7 @@
 """A throwaway home folder, in which the user's toolchains still work."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from flakefix_ci.workspace.mirror import Entry, Link, with_parents
@@ -27,13 +28,13 @@ _CACHES = (".npm", "go/pkg", ".cargo/registry", ".cargo/git", ".gradle/caches", 
 _CACHE_VARIABLES = ("GOCACHE", "GOMODCACHE", "GRADLE_USER_HOME", "npm_config_cache", "PIP_CACHE_DIR", "UV_CACHE_DIR")
 
 
-def toolchain_caches(real_home: Path) -> list[str]:
+def toolchain_caches(real_home: Path, env: Mapping[str, str]) -> list[str]:
     """Folders that builds fill under new names for each version of the code, and can fill again."""
     names = _TOOLCHAINS[".cache/"].split()
-    folders = {real_home / ".cache", real_home / os.environ.get("XDG_CACHE_HOME", ".cache")}
+    folders = {real_home / ".cache", real_home / env.get("XDG_CACHE_HOME", ".cache")}
     paths = [*(real_home / path for path in _CACHES), *(folder / name for folder in folders for name in names)]
-    chosen = [Path(value) for name in _CACHE_VARIABLES if os.path.isabs(value := os.environ.get(name, ""))]
-    return [os.path.realpath(path) for path in (*paths, *chosen) if path.exists()]
+    chosen = [Path(value) for name in _CACHE_VARIABLES if os.path.isabs(value := env.get(name, ""))]
+    return sorted(map(os.path.realpath, [*paths, *chosen]))
 
 
 def toolchain_links(real_home: Path) -> dict[str, Entry]:

@@ -12,7 +12,7 @@ from typing import Self
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.process import hand_over
-from flakefix_ci.workspace.home import toolchain_caches, toolchain_links
+from flakefix_ci.workspace.home import toolchain_links
 from flakefix_ci.workspace.mirror import Entry, File, Folder, Link, Mirror, remove
 from flakefix_ci.workspace.plumbing import SYMLINK, check_layout, parents
 from flakefix_ci.workspace.repository import Repository
@@ -32,8 +32,6 @@ class Sandbox:
     private: Path
     notes: list[str]
     """What a user should know about the copy."""
-    writable: tuple[str, ...]
-    """The folders in which changed code may do as it likes."""
     read_only: tuple[str, ...]
     """The user's own large files and folders, to which the copy links. No test may change them."""
 
@@ -56,7 +54,6 @@ class Sandbox:
             self._snapshot = Snapshot(self._repository, self._commit, store=folder / "base", root=self.root)
             self.notes = self._snapshot.notes
             self.read_only = tuple(os.path.realpath(self.origin / path) for path in self._snapshot.large)
-            self.writable = (str(folder), *toolchain_caches(Path.home()))
             self._take_stock()
             # The mirror starts one level up, so that it also clears what a test writes beside the root.
             self._tree = Mirror(self.root.parent)
