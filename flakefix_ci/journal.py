@@ -1,9 +1,11 @@
 """A run's records: a folder that holds its events and files, with secrets removed."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
 import math
+import os
 import re
 import threading
 import uuid
@@ -47,6 +49,21 @@ def plain(value: object) -> Any:
     return str(value)
 
 
+def ignored_folder(path: Path, *, new: bool = False) -> Path:
+    """Make a folder for records, which git does not show as the user's work. A `new` one must not exist yet."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.mkdir(exist_ok=not new)
+        (path / ".gitignore").write_text("*\n")
+    except OSError as error:
+        if new and os.path.lexists(path) and isinstance(error, FileExistsError):
+            raise
+        raise InfrastructureError(
+            f"Cannot make a run folder in {path.parent}: {error.strerror}. Set `runs_dir` to a writable folder."
+        ) from error
+    return path
+
+
 class Journal:
     """The only writer of one run's folder. Threads may share it."""
 
@@ -69,22 +86,10 @@ class Journal:
         """Start a journal in a new folder of `runs_dir`, named for the time and `slug`."""
         label = re.sub(r"[^\w.-]+", "-", slug, flags=re.ASCII).strip("-.")[:80] or "run"
         name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{label}"
-        try:
-            runs_dir.mkdir(parents=True, exist_ok=True)
-            for count in itertools.count(1):
-                run_dir = runs_dir / (name if count == 1 else f"{name}-{count}")
-                try:
-                    run_dir.mkdir()
-                except FileExistsError:
-                    continue
-                break
-            # Inside a checkout, the folder must not show up as the user's uncommitted work.
-            (run_dir / ".gitignore").write_text("*\n")
-        except OSError as error:
-            raise InfrastructureError(
-                f"Cannot make a run folder in {runs_dir}: {error.strerror}. Set `runs_dir` to a writable folder."
-            ) from error
-        return cls(run_dir)
+        names = itertools.chain([name], (f"{name}-{count}" for count in itertools.count(2)))
+        while True:
+            with contextlib.suppress(FileExistsError):
+                return cls(ignored_folder(runs_dir / next(names), new=True))
 
     def subscribe(self, listener: Callable[[Event], None]) -> None:
         """Have `listener` called with each later event, in order, as it is stored."""

@@ -14,7 +14,7 @@ from flakefix_ci import secrets
 from flakefix_ci.config import load_settings
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.journal import Journal
-from flakefix_ci.repair.desk import open_desk
+from flakefix_ci.repair.agents.checkout import open_checkout
 from flakefix_ci.secrets import redact, untrusted_environment, withheld
 from flakefix_ci.workspace import Repository
 from tests.support.projects import make_project
@@ -137,11 +137,11 @@ def test_agents_read_committed_settings_without_their_password(tmp_path):
     files = {".flakefix.toml": 'command = "DB_PASSWORD=quince-jelly pytest"', "test_a.py": "x = 'db://u:made-up@h'"}
     repository = Repository.open(make_project(tmp_path, files))
     load_settings(tmp_path, environ={})
-    with open_desk(repository, repository.head()) as desk:
-        seen = {name: (desk.root / name).read_text() for name in files}
+    with open_checkout(repository, repository.head()) as checkout:
+        seen = {name: (checkout.root / name).read_text() for name in files}
         assert seen == files | {".flakefix.toml": 'command = "DB_PASSWORD=[redacted] pytest"'}
-        (desk.root / ".flakefix.toml").write_text("edited")
-        assert not desk.changes().edits
+        (checkout.root / ".flakefix.toml").write_text("edited")
+        assert not checkout.changes().edits
 
 
 def test_pieces_of_a_secret_that_are_words_or_addresses_stay(monkeypatch):

@@ -13,7 +13,7 @@ Status = Literal[
     "no-answer",  # it ended in prose, or never met its schema
     "turns",
     "timeout",
-    "budget",  # the crew's dollars or time ran out
+    "budget",  # the pool's dollars or time ran out
     "no-access",  # the credentials are missing or were refused
     "unavailable",  # the API failed, or the agent's process did
     "cancelled",
@@ -39,7 +39,7 @@ class Tool:
     parameters: Mapping[str, Any]
     """A JSON schema of type `object`."""
     handler: Callable[[dict[str, Any]], str | Sequence[str | Image]]
-    """Runs in the thread that called the crew, one call at a time. It must bound its own time."""
+    """Runs in the thread that called the pool, one call at a time. It must bound its own time."""
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from flakefix_ci.config import Settings, Suite, load_settings
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.hosts.gitlab import Client, Context
 from flakefix_ci.hosts.gitlab.annotations import link_reports
-from flakefix_ci.hosts.gitlab.shift import Shift
-from flakefix_ci.repair.pipeline import PipelineRun
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
+from flakefix_ci.repair.ci.pipeline import run_pipeline
 from flakefix_ci.report.joblog import JobLog
 from flakefix_ci.workspace import Repository
 
@@ -35,13 +35,13 @@ def ci(dry_run: bool, test: str | None, job: str | None, suite_name: str | None,
 
     The access token is the variable GITLAB_TOKEN. Without it, the patch is left in the run folder.
     """
-    with in_job({"gitlab.test": test, "gitlab.job": job}, dry_run=dry_run) as shift, JobLog() as log:
-        results = PipelineRun(shift, chosen_suites(shift.settings, suite_name), log).run()
+    with in_job({"gitlab.test": test, "gitlab.job": job}, dry_run=dry_run) as ci_job, JobLog() as log:
+        results = run_pipeline(ci_job, chosen_suites(ci_job.settings, suite_name), log)
     finish(results, wants_json)
 
 
 @contextlib.contextmanager
-def in_job(flags: Mapping[str, object], *, dry_run: bool, own_user: bool = False) -> Iterator[Shift]:
+def in_job(flags: Mapping[str, object], *, dry_run: bool, own_user: bool = False) -> Iterator[CiJob]:
     """The surroundings of any command that works in a CI job. `own_user` is for children that write to the checkout."""
     context = Context.of(os.environ)
     _trust(os.environ.get("CI_PROJECT_DIR") or os.getcwd())
@@ -49,15 +49,18 @@ def in_job(flags: Mapping[str, object], *, dry_run: bool, own_user: bool = False
     environ = dict(os.environ)
     short: dict[str, object] = {key: environ.pop(name, "").strip() or None for name, key in _SHORT_NAMES.items()}
     settings = load_settings(repository.root, short | {key: value for key, value in flags.items() if value}, environ)
-    shift = Shift(Client(context, read_only=dry_run), repository, settings)
-    with process.running_as("root" if own_user else settings.gitlab.user), _alarm(shift.time_left + shift.reserve / 2):
+    ci_job = CiJob(Client(context, read_only=dry_run), repository, settings)
+    with (
+        process.running_as("root" if own_user else settings.gitlab.user),
+        _alarm(ci_job.time_left + ci_job.reserve / 2),
+    ):
         if process.runs_as_another_user():
             repository.shield()
         try:
             with out_of_reach(repository, settings):
-                yield shift
+                yield ci_job
         finally:
-            link_reports(settings.runs_dir or repository.root / "flakefix-runs", repository.root, context.job_url)
+            link_reports(ci_job.runs_dir, repository.root, context.job_url)
 
 
 def chosen_suites(settings: Settings, name: str | None) -> list[Suite]:

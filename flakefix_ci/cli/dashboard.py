@@ -60,7 +60,7 @@ def beside_run(wanted: bool) -> Iterator[Callable[[Path], None]]:
 
 def _runs_dir() -> Path:
     repository = Repository.open(Path.cwd())
-    return load_settings(repository.root, {}).runs_dir or repository.git_dir / "flakefix"
+    return load_settings(repository.root, {}).runs_dir or repository.runs_dir
 
 
 def _run_in(folder: Path) -> Path:

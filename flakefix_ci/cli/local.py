@@ -127,7 +127,7 @@ class Project:
             yield bench
 
     def journal(self, test: str | None) -> Journal:
-        return Journal.create(self.settings.runs_dir or self.repository.git_dir / "flakefix", slug(test or "report"))
+        return Journal.create(self.settings.runs_dir or self.repository.runs_dir, slug(test or "report"))
 
 
 def _choose(suites: Sequence[Suite], name: str | None, here: Path, test: str | None) -> Suite:

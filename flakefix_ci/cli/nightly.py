@@ -30,11 +30,11 @@ def nightly(dry_run: bool, suite_name: str | None, wants_json: bool) -> None:
     """
     _check(Context.of(os.environ))
     task = Task.unpack(text) if (text := os.environ.pop(VARIABLE, "").strip()) else None
-    with in_job({}, dry_run=dry_run) as shift, JobLog() as log:
-        suites = chosen_suites(shift.settings, suite_name)
+    with in_job({}, dry_run=dry_run) as ci_job, JobLog() as log:
+        suites = chosen_suites(ci_job.settings, suite_name)
         if task and task.kind != "close":
-            finish(work_on(task, shift, suites, log), wants_json)
-        night = Night(shift, suite_name or "", suites, log)
+            finish(work_on(task, ci_job, suites, log), wants_json)
+        night = Night(ci_job, suite_name or "", suites, log)
         found = night.close(task) if task else night.run(os.environ.get("CI_JOB_NAME", ""))
     click.echo(json.dumps(found, indent=2) if wants_json else _as_text(found))
 

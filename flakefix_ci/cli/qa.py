@@ -95,7 +95,7 @@ def run(only: tuple[str, ...], refresh: bool, file_issues: bool, wants_json: boo
 
     with _project(**flags) as project, Progress() as progress:
         work = Run(project, site_of(project.settings.qa))
-        client = project.shift.client if file_issues and project.shift and project.shift.may_write else None
+        client = project.ci_job.client if file_issues and project.ci_job and project.ci_job.may_write else None
         if file_issues and not client:
             raise UsageError("--file-issues needs a GitLab CI job with GITLAB_TOKEN. Elsewhere, leave it out.")
         project.journal.subscribe(progress)
@@ -144,14 +144,14 @@ def _project(runs_dir: Path | None = None, **flags: Any) -> Iterator["Project"]:
         if os.environ.get("CI_API_V4_URL"):
             from flakefix_ci.cli.ci import in_job
 
-            shift = stack.enter_context(in_job(given, dry_run=False, own_user=True))
-            repository, settings = shift.repository, shift.settings
+            ci_job = stack.enter_context(in_job(given, dry_run=False, own_user=True))
+            repository, settings = ci_job.repository, ci_job.settings
         else:
-            shift, repository = None, Repository.open(Path.cwd())
+            ci_job, repository = None, Repository.open(Path.cwd())
             settings = load_settings(repository.root, given)
         if flags.get("url"):
             settings = replace(settings, qa=replace(settings.qa, start=""))
-        yield Project(repository, settings, shift)
+        yield Project(repository, settings, ci_job)
 
 
 def _need_playwright() -> None:

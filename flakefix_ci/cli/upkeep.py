@@ -18,7 +18,7 @@ from flakefix_ci.report.terminal import Progress
 from flakefix_ci.secrets import redact_data
 from flakefix_ci.upkeep import brain, docs
 from flakefix_ci.upkeep import review as reviewing
-from flakefix_ci.upkeep.visit import Outcome, Visit
+from flakefix_ci.upkeep.context import Outcome, RunContext
 from flakefix_ci.workspace import BRANCH_PREFIX, Repository
 
 VERSION = 1
@@ -48,21 +48,21 @@ def review(since: str | None, wants_json: bool, **options: Any) -> None:
 
     In a GitLab job it keeps one comment up to date on each merge request, or on the default branch's commit.
     """
-    with _visit("review", **options) as visit:
-        if shift := visit.shift:
-            outcomes = list(reviewing.in_gitlab(visit, shift, since, _request()))
+    with _context("review", **options) as context:
+        if ci_job := context.ci_job:
+            outcomes = list(reviewing.in_gitlab(context, ci_job, since, _request()))
         else:
-            outcomes = [reviewing.locally(visit, since)]
-    _finish(visit, outcomes, wants_json)
+            outcomes = [reviewing.locally(context, since)]
+    _finish(context, outcomes, wants_json)
 
 
 @click.command("docs-sync")
 @_options
 def docs_sync(since: str | None, wants_json: bool, **options: Any) -> None:
     """Bring the documentation in line with new commits, on a branch. In a GitLab job, by one merge request."""
-    with _visit("docs-sync", **options) as visit:
-        outcome = docs.docs_sync(visit, since)
-    _finish(visit, [outcome], wants_json)
+    with _context("docs-sync", **options) as context:
+        outcome = docs.docs_sync(context, since)
+    _finish(context, [outcome], wants_json)
 
 
 @click.command("brain-sync")
@@ -71,23 +71,25 @@ def docs_sync(since: str | None, wants_json: bool, **options: Any) -> None:
 def brain_sync(checkout: str | None, since: str | None, wants_json: bool, **options: Any) -> None:
     """Condense new commits into a team's knowledge repository, on a branch. In a GitLab job, by one merge request."""
     options["upkeep.brain.checkout"] = checkout
-    with _visit("brain-sync", **options) as visit:
-        outcome = brain.brain_sync(visit, since)
-    _finish(visit, [outcome], wants_json)
+    with _context("brain-sync", **options) as context:
+        outcome = brain.brain_sync(context, since)
+    _finish(context, [outcome], wants_json)
 
 
 @contextlib.contextmanager
-def _visit(agent: str, /, *, dry_run: bool, local: bool, **flags: str | None) -> Iterator[Visit]:
+def _context(agent: str, /, *, dry_run: bool, local: bool, **flags: str | None) -> Iterator[RunContext]:
     with Progress() as progress:
         if local or not os.environ.get("CI_API_V4_URL"):
             repository = Repository.open(Path.cwd())
-            yield Visit(agent, repository, load_settings(repository.root, flags), dry_run=dry_run, progress=progress)
+            yield RunContext(
+                agent, repository, load_settings(repository.root, flags), dry_run=dry_run, progress=progress
+            )
             return
         from flakefix_ci.cli.ci import in_job
 
         _check(agent, Context.of(os.environ))
-        with in_job(flags, dry_run=dry_run) as shift:
-            yield Visit(agent, shift.repository, shift.settings, shift, dry_run=dry_run, progress=progress)
+        with in_job(flags, dry_run=dry_run) as ci_job:
+            yield RunContext(agent, ci_job.repository, ci_job.settings, ci_job, dry_run=dry_run, progress=progress)
 
 
 def _request() -> int | None:
@@ -110,23 +112,23 @@ def _check(agent: str, context: Context) -> None:
         )
 
 
-def _finish(visit: Visit, outcomes: Iterable[Outcome], wants_json: bool) -> NoReturn:
+def _finish(context: RunContext, outcomes: Iterable[Outcome], wants_json: bool) -> NoReturn:
     results = redact_data(plain(list(outcomes)))
     ending = max((each["outcome"] for each in results), key=list(STATUSES).index, default="nothing-to-do")
-    crew = visit.started
-    spent = {"cost_usd": crew.cost_usd if crew else 0.0, "run_dir": str(crew.journal.run_dir) if crew else None}
+    pool = context.started
+    spent = {"cost_usd": pool.cost_usd if pool else 0.0, "run_dir": str(pool.journal.run_dir) if pool else None}
     document = json.dumps(
-        {"version": VERSION, "agent": visit.agent, "outcome": ending, "results": results, **spent}, indent=2
+        {"version": VERSION, "agent": context.agent, "outcome": ending, "results": results, **spent}, indent=2
     )
-    if crew:
-        crew.journal.write("upkeep.json", document + "\n")
+    if pool:
+        pool.journal.write("upkeep.json", document + "\n")
     if wants_json:
         click.echo(document)
     else:
         for result in results:
             _show(result)
-        if crew:
-            click.echo(printable(f"${crew.cost_usd:.2f}. The records are in {crew.journal.run_dir}"))
+        if pool:
+            click.echo(printable(f"${pool.cost_usd:.2f}. The records are in {pool.journal.run_dir}"))
         elif not results:
             click.echo("nothing-to-do: No merge request is open.")
     raise click.exceptions.Exit(STATUSES[ending])

@@ -18,7 +18,6 @@ from flakefix_ci.config.tables import (
     Upkeep,
 )
 from flakefix_ci.config.values import Seconds
-from flakefix_ci.config.versions import refuse_newer
 
 __all__ = [
     "EDITING",
@@ -40,5 +39,4 @@ __all__ = [
     "Suite",
     "Upkeep",
     "load_settings",
-    "refuse_newer",
 ]

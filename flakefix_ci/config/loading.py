@@ -20,8 +20,7 @@ from flakefix_ci.config.values import (
     read_text,
     read_whole,
 )
-from flakefix_ci.config.versions import refuse_newer
-from flakefix_ci.domain.errors import UsageError
+from flakefix_ci.domain.errors import UsageError, refuse_newer
 
 FILE = ".flakefix.toml"
 VERSION = 1

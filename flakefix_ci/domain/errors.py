@@ -29,3 +29,12 @@ class OutOfTime(FlakefixError):
 
 class CannotFork(Exception):
     """A runner found that no fork can serve a trial. Reset the site, and ask for a fresh process."""
+
+
+def refuse_newer(document: object, known: int, what: object) -> None:
+    """Call it before anything else is checked, or a later format would be called damaged."""
+    version = str(document.get("version")) if isinstance(document, dict) else ""
+    if version.isdecimal() and float(version) > known:
+        raise UsageError(
+            f"{what} has format version {version:.20}, and this flakefix reads up to {known}. Upgrade flakefix-ci."
+        )

@@ -1,5 +1,6 @@
 """The branch and the commit that carry a fix."""
 
+import hashlib
 import re
 import textwrap
 from urllib.parse import quote, unquote
@@ -41,6 +42,12 @@ def commit_message(result: Result, source: str) -> str:
         [one_line(redact(attempt.patch.title), 72), *wrapped, f"{TRAILER}: {printable(result.test or '')}"]
     )
     return f"{plain_message(message)}\n{_SOURCE_TRAILER}: {_inert(quote(source, errors='replace'))}"
+
+
+def fingerprint(diff: str) -> str:
+    """The same for the same changed lines, wherever they lie."""
+    changed = re.findall(r"^[+-].*", diff, re.MULTILINE) if "\n@@ " in diff else [diff]
+    return hashlib.sha256("\n".join(changed).encode()).hexdigest()[:16]
 
 
 def plain_message(message: str) -> str:

@@ -10,7 +10,7 @@ from flakefix_ci.domain.findings import Tally
 from flakefix_ci.hosts.gitlab.values import family
 from flakefix_ci.lab.statistics import RISK
 from flakefix_ci.nightly.history import History, Run
-from flakefix_ci.repair.grouping import CASCADE
+from flakefix_ci.repair.ci.grouping import CASCADE
 
 SPELL = 3
 """Pipelines in a row whose failures look like a breakage or an outage, even if a retry passes afterwards."""

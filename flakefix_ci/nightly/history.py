@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from flakefix_ci.config import refuse_newer
-from flakefix_ci.domain.errors import UsageError
+from flakefix_ci.domain.errors import UsageError, refuse_newer
 from flakefix_ci.domain.text import slug
 from flakefix_ci.hosts.gitlab import ApiError, Client
-from flakefix_ci.nightly.codec import decode, encode
+from flakefix_ci.stored import decode, encode
 
 VERSION = 1
 FILE = "history.json.gz"

@@ -7,15 +7,15 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from flakefix_ci.config import Suite, refuse_newer
-from flakefix_ci.domain.errors import FlakefixError, InfrastructureError, UsageError
+from flakefix_ci.config import Suite
+from flakefix_ci.domain.errors import FlakefixError, InfrastructureError, UsageError, refuse_newer
 from flakefix_ci.hosts.gitlab import ApiError, marker, resume
-from flakefix_ci.hosts.gitlab.ledger import LABEL
-from flakefix_ci.hosts.gitlab.shift import Shift
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
+from flakefix_ci.hosts.gitlab.posting import LABEL, ensure_note, open_issue, own_items
 from flakefix_ci.hosts.gitlab.values import Item
+from flakefix_ci.journal import ignored_folder
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.nightly import child, quarantine, summary
-from flakefix_ci.nightly.codec import decode, encode
 from flakefix_ci.nightly.flakes import find_flakes
 from flakefix_ci.nightly.follow import watch
 from flakefix_ci.nightly.history import DAY, Lead, Store
@@ -24,10 +24,11 @@ from flakefix_ci.nightly.ranking import REST, Cause, Ranking
 from flakefix_ci.nightly.reading import Reading, catch_up
 from flakefix_ci.nightly.summary import Document
 from flakefix_ci.nightly.tasks import Handover, Task, carry_out, plan
-from flakefix_ci.repair.recon import suites_of
+from flakefix_ci.repair.ci.evidence import suites_of
 from flakefix_ci.report import html, markdown
 from flakefix_ci.report.joblog import JobLog
 from flakefix_ci.secrets import redact, redact_data
+from flakefix_ci.stored import decode, encode
 from flakefix_ci.workspace import Sandbox
 
 FOLDER = "nightly"
@@ -38,33 +39,30 @@ _WORTH_SAVING = 200
 """Jobs read, from which the history is saved at once, in case the hunt is cancelled."""
 
 
-def folder(shift: Shift) -> Path:
-    path = (shift.settings.runs_dir or shift.repository.root / "flakefix-runs") / FOLDER
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        (path / ".gitignore").write_text("*\n")
-    except OSError as error:
-        raise InfrastructureError(
-            f"Cannot make {path}: {error.strerror}. Set `runs_dir` to a writable folder."
-        ) from None
-    return path
+def folder(ci_job: CiJob) -> Path:
+    return ignored_folder(ci_job.runs_dir / FOLDER)
 
 
-def work_on(task: Task, shift: Shift, suites: Sequence[Suite], log: JobLog) -> list[Document]:
+def work_on(task: Task, ci_job: CiJob, suites: Sequence[Suite], log: JobLog) -> list[Document]:
     """A job of the child pipeline. It leaves its effort for the closing job, which alone writes the history."""
-    results, effort = carry_out(task, shift, suites, log)
+    results, effort = carry_out(task, ci_job, suites, log)
     name = hashlib.sha256(task.pack().encode()).hexdigest()[:12]
-    (folder(shift) / f"effort-{name}.json").write_bytes(encode(Handover(effort)))
+    (folder(ci_job) / f"effort-{name}.json").write_bytes(encode(Handover(effort)))
     return results
 
 
 class Night:
-    def __init__(self, shift: Shift, suite_name: str, suites: Sequence[Suite], log: JobLog) -> None:
-        self._shift, self._client, self._context, self._settings = shift, shift.client, shift.context, shift.settings
+    def __init__(self, ci_job: CiJob, suite_name: str, suites: Sequence[Suite], log: JobLog) -> None:
+        self._ci_job, self._client, self._context, self._settings = (
+            ci_job,
+            ci_job.client,
+            ci_job.context,
+            ci_job.settings,
+        )
         self._suite_name, self._suites, self._log = suite_name, suites, log
-        self._now, self._notes, self._folder = shift.client.clock.now(), list[str](), folder(shift)
+        self._now, self._notes, self._folder = ci_job.client.clock.now(), list[str](), folder(ci_job)
         self._today = date.fromisoformat(summary.day(self._now))
-        self._store = Store(shift.client, suite_name, self._notes)
+        self._store = Store(ci_job.client, suite_name, self._notes)
         self._history = self._store.load()
         self._reading = Reading()
 
@@ -78,16 +76,16 @@ class Night:
             for suite in self._suites:
                 self._hunt(suite)
         self._assess()
-        drafts = [each for each in resume.waiting(self._shift) if self._is_ours(each.progress.job_name)]
+        drafts = [each for each in resume.waiting(self._ci_job) if self._is_ours(each.progress.job_name)]
         branch = self._context.default_branch
         tasks = plan(self._causes, drafts, self._settings, branch, len(self._open), len(self._issues))
-        if tasks and self._shift.may_write and own and self._settings.nightly.fan_out:
+        if tasks and self._ci_job.may_write and own and self._settings.nightly.fan_out:
             self._keep(child.FILE, child.pipeline(own, tasks, Task("close", notes=tuple(map(redact, self._notes)))))
             given = {each.tests[0] for each in tasks}
             for cause in self._causes:
                 if cause.state == "waiting" and not given.isdisjoint([*cause.tests, *cause.leads]):
                     cause.state = "queued"
-        elif tasks and self._shift.may_write:
+        elif tasks and self._ci_job.may_write:
             self._work_here(tasks)
         else:
             self._quarantine()
@@ -124,7 +122,7 @@ class Night:
             return not name.startswith(("flakefix", "fix flaky")) and self._is_ours(name)
 
         self._log.section("Read the pipelines")
-        since, until = self._now - self._settings.nightly.days * DAY, self._now + self._shift.time_left / 2
+        since, until = self._now - self._settings.nightly.days * DAY, self._now + self._ci_job.time_left / 2
         self._reading = catch_up(self._client, self._history, watched, since, until)
         self._notes += filter(None, [self._reading.gap])
         self._log.say(f"Read {self._reading.jobs} new jobs, of {len(self._history.runs)} in the history.")
@@ -133,11 +131,11 @@ class Night:
 
     def _hunt(self, suite: Suite) -> None:
         self._log.section(f"Hunt in {suite.name}")
-        shift, history, settings = self._shift, self._history, self._settings
-        seconds = max(1.0, min(settings.nightly.hunt_budget, shift.time_left / 2) / len(self._suites))
+        ci_job, history, settings = self._ci_job, self._history, self._settings
+        seconds = max(1.0, min(settings.nightly.hunt_budget, ci_job.time_left / 2) / len(self._suites))
         try:
             with (
-                Sandbox(shift.repository, shift.repository.head(), settings.keep_home) as sandbox,
+                Sandbox(ci_job.repository, ci_job.repository.head(), settings.keep_home) as sandbox,
                 Bench(sandbox, suite, replace(settings, budget=seconds)) as bench,
             ):
                 inventory = bench.inventory
@@ -160,15 +158,15 @@ class Night:
             order = failing.order[:-1] if len(failing.order) <= _MOST_HINTED else ()
             seeds = (failing.seed, failing.hash_seed)
             history.leads[each.test] = Lead(
-                self._now, shift.repository.head(), file, each.kind, redact(each.summary), order, *seeds
+                self._now, ci_job.repository.head(), file, each.kind, redact(each.summary), order, *seeds
             )
         self._notes += catch.notes
         self._log.say(f"{len(catch.finds)} of {catch.tests} tests flipped, in {sum(catch.trials.values())} trials.")
 
     def _assess(self) -> None:
         self._log.section("Rank, and follow the fixes")
-        history, ledger = self._history, self._shift.ledger
-        root = self._shift.repository.root
+        history, ledger = self._history, self._ci_job.ledger
+        root = self._ci_job.repository.root
         history.leads = {test: lead for test, lead in history.leads.items() if (root / lead.file).exists()}
         flakes, requests = find_flakes(history), ledger.records("merge_requests")
         self._issues = ledger.records("issues", state="opened")
@@ -187,7 +185,7 @@ class Night:
 
     def _mark_quarantined(self) -> None:
         try:
-            entries = quarantine.read(self._shift.repository.root)
+            entries = quarantine.read(self._ci_job.repository.root)
         except UsageError as error:
             self._notes += [str(error)] * (str(error) not in self._notes)
             return
@@ -202,11 +200,11 @@ class Night:
     def _work_here(self, tasks: Sequence[Task]) -> None:
         self._store.save(self._history)
         for task in tasks:
-            if self._shift.time_left < _LEAST_SECONDS:
+            if self._ci_job.time_left < _LEAST_SECONDS:
                 self._notes.append("This job had no time for all of its flakes. Raise its `timeout`.")
                 break
             try:
-                _, effort = carry_out(task, self._shift, self._suites, self._log)
+                _, effort = carry_out(task, self._ci_job, self._suites, self._log)
             except InfrastructureError as error:  # The earlier tasks' efforts are not saved yet.
                 self._notes.append(f"No work was done on {task.tests[0]}. {error}")
                 continue
@@ -224,11 +222,11 @@ class Night:
             offered = any(quarantine.branch(test) in self._quarantining for test in cause.tests)
             return cause.state == "escalated" and cause.blocked > 0 and not (offered or cause.remark)
 
-        for cause in filter(due, self._causes) if self._settings.nightly.quarantine and self._shift.may_write else ():
+        for cause in filter(due, self._causes) if self._settings.nightly.quarantine and self._ci_job.may_write else ():
             if len(self._open) >= self._settings.gitlab.max_open:
                 return
             try:
-                request = quarantine.propose(self._shift, cause, self._today)
+                request = quarantine.propose(self._ci_job, cause, self._today)
             except InfrastructureError as error:
                 self._notes.append(f"No quarantine was proposed for {cause.tests[0]}. {error}")
                 continue
@@ -259,11 +257,11 @@ class Night:
         found = dict(redact_data(found))
         text = markdown.render("overview.md.j2", night=found)
         self._keep("overview.md", text)
-        if self._shift.may_write:
+        if self._ci_job.may_write:
             try:
                 for fix in (each for each in found["fixes"] if each["state"] == "relapsed"):
                     request = self._client.item("merge_requests", int(fix["reference"][1:]))
-                    self._client.ensure_note(request, "relapse", markdown.render("relapse.md.j2", fix=fix))
+                    ensure_note(self._client, request, "relapse", markdown.render("relapse.md.j2", fix=fix))
                 found["url"] = self._overview(text).url
             except (ApiError, UsageError) as error:
                 found["notes"].append(f"The overview issue is not up to date. {error}")
@@ -278,11 +276,15 @@ class Night:
         """Our one issue. If somebody has closed it, it stays closed."""
         client = self._client
         description = f"{marker.write('overview', {'suite': self._suite_name})}\n\n{text}"
-        for mark in ({"labels": LABEL}, {"author_id": client.me.id}):
-            for item in client.items("issues", scope="all", **mark):
-                version, stored = marker.read("overview", item.description) or (0, {})
-                if stored.get("suite") == self._suite_name:
-                    refuse_newer({"version": version}, marker.VERSION, item.reference)
-                    return client.update(item, description=description)
+
+        def existing() -> list[Item]:
+            marked = ((item, marker.read("overview", item.description)) for item in own_items(client, "issues"))
+            found = [(item, mark[0]) for item, mark in marked if mark and mark[1].get("suite") == self._suite_name]
+            for item, version in found[:1]:
+                refuse_newer({"version": version}, marker.VERSION, item.reference)
+            return [item for item, _ in found]
+
+        if found := existing():
+            return client.update(found[0], description=description)
         title = " ".join(filter(None, ["Flaky tests: overview", self._suite_name]))
-        return client.create("issues", title=title, description=description, labels=LABEL)
+        return open_issue(client, existing, title=title, description=description)

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
 
-from flakefix_ci.config import MAX_FILE_BYTES, refuse_newer
-from flakefix_ci.domain.errors import UsageError
+from flakefix_ci.config import MAX_FILE_BYTES
+from flakefix_ci.domain.errors import UsageError, refuse_newer
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.reports import Entry, Report, plain_name
 from flakefix_ci.domain.text import one_line, slug
 from flakefix_ci.hosts.gitlab import codeowners
-from flakefix_ci.hosts.gitlab.ledger import LABEL
-from flakefix_ci.hosts.gitlab.shift import Shift
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
+from flakefix_ci.hosts.gitlab.posting import open_merge_request, own_items
 from flakefix_ci.hosts.gitlab.values import Item
 from flakefix_ci.nightly.ranking import Cause
-from flakefix_ci.repair.pipeline import source_file
+from flakefix_ci.repair.ci.benches import source_file
 from flakefix_ci.report.markdown import render
 from flakefix_ci.workspace import BRANCH_PREFIX
 
@@ -78,9 +78,9 @@ def branch(test: str) -> str:
     return BRANCH + slug(test)
 
 
-def propose(shift: Shift, cause: Cause, today: date) -> Item | None:
+def propose(ci_job: CiJob, cause: Cause, today: date) -> Item | None:
     """None if it has no owner."""
-    client, repository, settings = shift.client, shift.repository, shift.settings
+    client, repository, settings = ci_job.client, ci_job.repository, ci_job.settings
     base, test = repository.head(), cause.tests[0]
     entry, files = Entry(test, test.partition("::")[0]), set(repository.files(base))
     paths = filter(None, (source_file(entry, suite, files) for suite in settings.suites))
@@ -95,19 +95,17 @@ def propose(shift: Shift, cause: Cause, today: date) -> Item | None:
     ]
     text = "\n".join([f"version = {VERSION}", *lines, f"expires = {expires}", ""])
     patch = Patch((Edit(f"{FOLDER}/{slug(test)}.toml", None, text.encode(errors="replace")),))
-    me, name = client.me, branch(test)
+    name = branch(test)
     message = f"Quarantine {slug(test)}\n\nThe test keeps running, and its failures are excused until {expires}."
     if not client.tip(name):  # An earlier night may have got this far.
-        commit = repository.commit(base, patch, message, (me.name or me.username, me.email) if me.email else None)
-        shift.remote.push(commit, name, None)
+        commit = repository.commit(base, patch, message, client.me.identity)
+        ci_job.remote.push(commit, name, None)
     user = client.user(owner)
-    return client.create(
-        "merge_requests",
+    return open_merge_request(
+        client,
+        name,
+        lambda: own_items(client, "merge_requests", source_branch=name, state="opened"),
         title=f"Quarantine {one_line(test, 150)} until {expires}",
         description=render("quarantine.md.j2", cause=cause, owner=owner, expires=expires, folder=FOLDER),
-        labels=LABEL,
-        source_branch=name,
-        target_branch=shift.context.default_branch,
-        remove_source_branch=True,
         reviewer_ids=[user.id] if user else [],
     )

@@ -11,8 +11,8 @@ from flakefix_ci.hosts.gitlab.values import Item
 from flakefix_ci.nightly.flakes import Flake
 from flakefix_ci.nightly.follow import Watch, names
 from flakefix_ci.nightly.history import DAY, History, Lead, Run
-from flakefix_ci.repair.grouping import group
-from flakefix_ci.repair.triage import Sighting
+from flakefix_ci.repair.ci.grouping import group
+from flakefix_ci.repair.ci.triage import Sighting
 
 BLOCKED_MINUTES = 10
 """What a blocked pipeline counts for in the ranking: somebody has to notice it, read it and retry."""

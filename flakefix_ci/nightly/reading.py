@@ -15,7 +15,7 @@ from flakefix_ci.hosts.gitlab import ApiError, Client
 from flakefix_ci.hosts.gitlab.evidence import Reader
 from flakefix_ci.hosts.gitlab.values import ACTIVE, Build
 from flakefix_ci.nightly.history import DAY, Effort, History, Run, Trouble
-from flakefix_ci.repair.grouping import CASCADE
+from flakefix_ci.repair.ci.grouping import CASCADE
 from flakefix_ci.secrets import redact
 from flakefix_ci.workspace import BRANCH_PREFIX
 

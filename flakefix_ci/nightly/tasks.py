@@ -9,16 +9,18 @@ from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.reports import Entry, Report
 from flakefix_ci.hosts.gitlab import ApiError, resume
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.ledger import Record
-from flakefix_ci.hosts.gitlab.shift import Shift
-from flakefix_ci.nightly.codec import decode, encode
+from flakefix_ci.hosts.gitlab.posting import ensure_note
 from flakefix_ci.nightly.history import Effort, Lead
 from flakefix_ci.nightly.ranking import Cause
-from flakefix_ci.repair.pipeline import Assignment, PipelineRun
-from flakefix_ci.repair.triage import Sighting
+from flakefix_ci.repair.ci.flake import Terms
+from flakefix_ci.repair.ci.pipeline import Assignment, run_assignment
+from flakefix_ci.repair.ci.triage import Sighting
 from flakefix_ci.report.document import Document
 from flakefix_ci.report.joblog import JobLog
 from flakefix_ci.report.markdown import render
+from flakefix_ci.stored import decode, encode
 
 VARIABLE = "_FLAKEFIX_TASK"
 VERSION = 1
@@ -96,13 +98,13 @@ def _fix(cause: Cause, branch: str) -> Task:
     return replace(task, tests=tuple(cause.tests[: 1 + _MOST_COMPANIONS]), job=run.id, why=why)
 
 
-def carry_out(task: Task, shift: Shift, suites: Sequence[Suite], log: JobLog) -> tuple[list[Document], Effort]:
-    settings, client = shift.settings, shift.client
+def carry_out(task: Task, ci_job: CiJob, suites: Sequence[Suite], log: JobLog) -> tuple[list[Document], Effort]:
+    settings, client = ci_job.settings, ci_job.client
     caps, agents = (
         replace(settings.gitlab, max_flakes=1, test="", job=""),
         replace(settings.agents, dollars=task.dollars),
     )
-    share = Shift(client, shift.repository, replace(settings, gitlab=caps, agents=agents))
+    share = CiJob(client, ci_job.repository, replace(settings, gitlab=caps, agents=agents))
     share.started = max(0, caps.max_pipelines - task.pipelines)  # The other jobs' shares count as used.
     earlier = ""
     if task.kind == "resume":
@@ -114,29 +116,29 @@ def carry_out(task: Task, shift: Shift, suites: Sequence[Suite], log: JobLog) ->
         known: dict[str, object] = {"earlier": "\n\n".join(accounts)}
         if task.lead:
             known |= {"order": task.lead.order, "seed": task.lead.seed, "hash_seed": task.lead.hash_seed}
-        work = Assignment(sightings=_sightings(task, share), known=known, may_file=task.may_file)
-    results = PipelineRun(share, suites, log, work).run()
+        work = Assignment(sightings=_sightings(task, share), terms=Terms(known=known, may_file=task.may_file))
+    results = run_assignment(share, suites, log, work)
     result = results[0]
-    if earlier and result["url"] and result["outcome"] != "nothing-to-do" and shift.may_write:
+    if earlier and result["url"] and result["outcome"] != "nothing-to-do" and ci_job.may_write:
         *_, kind, iid = result["url"].split("/")
         try:
             item = client.item("merge_requests" if kind == "merge_requests" else "issues", int(iid))
-            client.ensure_note(item, "tried", earlier)
+            ensure_note(client, item, "tried", earlier)
         except ApiError as error:  # The work is done, and its cost must still be counted.
             log.say(f"The earlier requests were not linked. {error}")
     # A draft's verification is no attempt at a fix, so it earns the flake no rest.
     test = task.tests[0] if task.kind == "fix" else ""
     dollars = sum(each["cost_usd"] for each in results)
     return results, Effort(
-        shift.context.job, client.clock.now(), test, result["outcome"], result["summary"][:300], dollars
+        ci_job.context.job, client.clock.now(), test, result["outcome"], result["summary"][:300], dollars
     )
 
 
-def _sightings(task: Task, shift: Shift) -> list[Sighting]:
+def _sightings(task: Task, ci_job: CiJob) -> list[Sighting]:
     if task.lead:
         return [Sighting(Entry(task.tests[0]), "suspect", task.why, Report())]
-    build = shift.client.build(task.job)
-    evidence = shift.reader.read(build, latest=False) if build else None
+    build = ci_job.client.build(task.job)
+    evidence = ci_job.reader.read(build, latest=False) if build else None
     report = evidence.report if evidence else Report()
     entries = {entry.id: entry for entry in report.having("failed", "flaky")}
     if (test := task.tests[0]) not in entries:  # The report has expired since the history was read.

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from flakefix_ci.hosts.gitlab import ApiError, Client, marker
+from flakefix_ci.hosts.gitlab import Client, marker
+from flakefix_ci.hosts.gitlab.posting import open_issue, own_items
 from flakefix_ci.hosts.gitlab.values import Item
 from flakefix_ci.report.markdown import render
 
@@ -33,21 +34,11 @@ def _file(client: Client, finding: Mapping[str, Any], commit: str) -> Item:
     key = finding["key"]
     body = render("qa-issue.md.j2", finding=finding, commit=commit, job_url=client.context.job_url)
     text = f"{marker.write(_KIND, {'key': key})}\n\n{body}"
-    try:
-        item = client.create("issues", title=f"QA check fails: {finding['claim']}", description=text, labels=LABEL)
-    except ApiError as error:
-        if error.uncertain and (landed := _filed(client).get(key)):
-            return landed
-        raise
-    first = _filed(client).get(key, item)
-    if first.iid != item.iid:  # a simultaneous job was quicker
-        client.update(item, description=f"The same as {first.reference}.", state_event="close")
-    return first
+    title = f"QA check fails: {finding['claim']}"
+    return open_issue(client, lambda: [x for x in [_filed(client).get(key)] if x], LABEL, title=title, description=text)
 
 
 def _filed(client: Client) -> dict[str, Item]:
-    """The oldest issue for each key. A stranger can neither set our label nor write as our user."""
-    marks = ({"labels": LABEL}, {"author_id": client.me.id})
-    items = [item for mark in marks for item in client.items("issues", scope="all", **mark)]
-    found = ((marker.read(_KIND, item.description), item) for item in sorted(items, key=lambda item: -item.iid))
+    """The oldest issue for each key."""
+    found = ((marker.read(_KIND, item.description), item) for item in own_items(client, "issues", LABEL))
     return {str(mark[1].get("key")): item for mark, item in found if mark}

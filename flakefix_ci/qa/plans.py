@@ -12,9 +12,9 @@ from typing import Any, Self
 import jsonschema
 import yaml
 
-from flakefix_ci.agents import Crew, Task, quoted
-from flakefix_ci.config import Role, refuse_newer
-from flakefix_ci.domain.errors import UsageError
+from flakefix_ci.agents import AgentPool, Task, quoted
+from flakefix_ci.config import Role
+from flakefix_ci.domain.errors import UsageError, refuse_newer
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.journal import plain
 from flakefix_ci.qa.memory import Memory
@@ -104,7 +104,9 @@ def read_plan(path: Path, source: str = "file") -> Plan:
         raise UsageError(f"The plan {path} is not valid: {error}. docs/qa.md shows the form.") from error
 
 
-def make_plan(digest: Digest, commit: str, crew: Crew, role: Role, memory: Memory, *, refresh: bool = False) -> Plan:
+def make_plan(
+    digest: Digest, commit: str, pool: AgentPool, role: Role, memory: Memory, *, refresh: bool = False
+) -> Plan:
     """A plan without flows is never kept, so the next run tries again."""
     text = digest.as_text(_DIGEST_LIMIT)
     # The digest is in the name too, since uncommitted work may have changed the routes.
@@ -117,7 +119,7 @@ def make_plan(digest: Digest, commit: str, crew: Crew, role: Role, memory: Memor
     if earlier := _kept(memory.folder / "plan.json"):
         parts.append(quoted("earlier plan", json.dumps(earlier.as_json()), _DIGEST_LIMIT))
     # No tools: a file of the project's, such as its seed data, may hold the password.
-    answer = crew.run(Task("qa-planner", "\n\n".join(parts), replace(role, tools=()), schema="qa-plan"))
+    answer = pool.run(Task("qa-planner", "\n\n".join(parts), replace(role, tools=()), schema="qa-plan"))
     if answer.status in ("no-access", "unavailable"):
         answer.require()
     if answer.value is None:

@@ -10,8 +10,7 @@ from typing import Any
 import jsonschema
 import junitparser
 
-from flakefix_ci.config import refuse_newer
-from flakefix_ci.domain.errors import UsageError
+from flakefix_ci.domain.errors import UsageError, refuse_newer
 from flakefix_ci.domain.text import printable
 from flakefix_ci.journal import Journal, plain
 from flakefix_ci.qa.findings import SEVERITIES, Finding, FlowResult, Verdict, worst

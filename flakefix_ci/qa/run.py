@@ -46,7 +46,7 @@ class Run:
         if client and not isinstance(self.failure, KeyboardInterrupt):
             with self._interruptible():
                 self._file(client)
-        results.screens, results.cost_usd = self._album.screens, project.crew.cost_usd
+        results.screens, results.cost_usd = self._album.screens, project.pool.cost_usd
         result = reporting.document(results, self._journal.run_dir)
         reporting.write(result, self._journal)
         self._journal.emit("qa-result", verdict=result["verdict"])
@@ -59,10 +59,10 @@ class Run:
         except UsageError:
             raise
         except (Exception, KeyboardInterrupt) as error:
-            self.failure, shift = error, self._project.shift
-            if isinstance(error, KeyboardInterrupt) and shift and shift.time_left <= 0:
+            self.failure, ci_job = error, self._project.ci_job
+            if isinstance(error, KeyboardInterrupt) and ci_job and ci_job.time_left <= 0:
                 self.failure = OutOfTime("The job's time ended before the run did. Raise its `timeout`.")
-                shift.client.api.hurry()
+                ci_job.client.api.hurry()
             self._results.gaps.append(_gap(self.failure))
 
     def _choose(self, plan: Plan, only: Collection[str]) -> list[Flow]:
@@ -93,7 +93,7 @@ class Run:
             project.memory.ran((each.flow.id for each in results.flows if each.attempts[0].calls), project.commit)
             if self._album.screens:
                 self._journal.emit("phase", name="score the screens")
-                results.gaps += filter(None, [self._album.score(project.crew, qa.critic)])
+                results.gaps += filter(None, [self._album.score(project.pool, qa.critic)])
             for each in results.flows if qa.save_tests else ():
                 if each.verdict == "passed":
                     self._journal.emit("phase", name=f"try {each.flow.id} as a test")
@@ -107,12 +107,12 @@ class Run:
             attempts[number] = attempt
             self._results.flows[index] = FlowResult(flow, tuple(attempts))
 
-        if halt := project.crew.halt:
+        if halt := project.pool.halt:
             return record(Attempt(halt.detail))
         self._journal.emit("phase", name=f"flow {flow.id}, attempt {number + 1} of {self._qa.attempts}")
         with _session(app, chromium, flow.signed_in) as driver:
             tester = Tester(flow, driver, self._qa, Routes(project.digest), self._album)
-            attempt = tester.run(project.crew, f"{flow.id}-{number + 1}", project.digest.as_text(_DIGEST_LIMIT))
+            attempt = tester.run(project.pool, f"{flow.id}-{number + 1}", project.digest.as_text(_DIGEST_LIMIT))
         record(attempt)
         if attempt.findings:
             with _session(app, chromium, flow.signed_in) as driver:
@@ -124,7 +124,7 @@ class Run:
         self._need_access()
 
     def _need_access(self) -> None:
-        if (halt := self._project.crew.halt) and halt.status == "no-access":
+        if (halt := self._project.pool.halt) and halt.status == "no-access":
             halt.require()
 
     def _file(self, client: Client) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from axe_playwright_python.sync_playwright import Axe  # type: ignore[import-untyped]
 from playwright.sync_api import Error
 
-from flakefix_ci.agents import Crew, Image, Task, quoted
+from flakefix_ci.agents import AgentPool, Image, Task, quoted
 from flakefix_ci.config import Role
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.qa.kit import Driver, StepError
@@ -68,14 +68,14 @@ class Album:
         if name := self._shoot(driver, known.screenshot) if known else self.evidence(driver):
             self._screens[route] = Screen(route, name, *_contrast(driver))
 
-    def score(self, crew: Crew, role: Role) -> str:
+    def score(self, pool: AgentPool, role: Role) -> str:
         """Have a model score them all. Returns why some have no score, if so."""
         screens = self.screens
         if not screens:
             return ""
         images = tuple(Image((self._run_dir / each.screenshot).read_bytes(), "image/jpeg") for each in screens)
         listed = "\n".join(f"{number}: {each.route}" for number, each in enumerate(screens, 1))
-        answer = crew.run(
+        answer = pool.run(
             Task("qa-critic", quoted("screens, in order", listed), replace(role, tools=()), images=images)
         )
         given = {each["number"]: each for each in (answer.value or {}).get("screens", ())}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from flakefix_ci.agents import Answer, Crew, Image, Task, Tool, ToolError, quoted
+from flakefix_ci.agents import AgentPool, Answer, Image, Task, Tool, ToolError, quoted
 from flakefix_ci.config import Qa
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.journal import plain
@@ -38,7 +38,7 @@ class Tester:
         self._calls = 0
         self._shown = ""
 
-    def run(self, crew: Crew, focus: str, digest: str) -> Attempt:
+    def run(self, pool: AgentPool, focus: str, digest: str) -> Attempt:
         qa = self._qa
         parts = [
             f"Test this flow. You have {qa.calls} tool calls.",
@@ -48,7 +48,7 @@ class Tester:
             self._observe(),
         ]
         role = replace(qa.tester, tools=(), turns=max(qa.tester.turns, qa.calls + _SPARE_TURNS))
-        answer = crew.run(Task("qa-tester", "\n\n".join(filter(None, parts)), role, focus, tools=self.tools()))
+        answer = pool.run(Task("qa-tester", "\n\n".join(filter(None, parts)), role, focus, tools=self.tools()))
         return self.conclude(answer)
 
     def tools(self) -> tuple[Tool, ...]:

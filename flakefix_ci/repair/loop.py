@@ -6,12 +6,12 @@ from flakefix_ci.agents import HOW_TO_GET_ACCESS, provider
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Host
+from flakefix_ci.repair.agents.cycles import try_agents
 from flakefix_ci.repair.examiner import Examiner
 from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.mechanical import try_remedies
 from flakefix_ci.repair.records import keeping
 from flakefix_ci.repair.reproduction import reproduce
-from flakefix_ci.repair.team import try_agents
 
 
 def fix(job: Job, host: Host, *, remedies: bool = True, agents: bool = True) -> Result:

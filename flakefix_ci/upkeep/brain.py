@@ -17,15 +17,15 @@ from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.text import many, printable
 from flakefix_ci.hosts.gitlab import ApiError, Client
-from flakefix_ci.hosts.gitlab.shift import Shift
-from flakefix_ci.repair.desk import Desk
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
+from flakefix_ci.repair.agents.checkout import Checkout
 from flakefix_ci.report.markdown import code, prose
 from flakefix_ci.secrets import Screen
 from flakefix_ci.upkeep import diffs
+from flakefix_ci.upkeep.context import Outcome, RunContext
 from flakefix_ci.upkeep.diffs import Piece
 from flakefix_ci.upkeep.outbox import Branch, Outbox, Request
 from flakefix_ci.upkeep.sync import LOCK_FILES, sync
-from flakefix_ci.upkeep.visit import Outcome, Visit
 from flakefix_ci.upkeep.wording import sentence
 from flakefix_ci.workspace import AGENT_TRAILER, BRANCH_PREFIX, TRAILER, Remote, Repository
 from flakefix_ci.workspace.plumbing import Git
@@ -43,14 +43,14 @@ _LOCKS = GitIgnoreSpec.from_lines(LOCK_FILES)
 _FLAKE_FIX = re.compile(rf"^{TRAILER}: |\AMerge branch '{BRANCH_PREFIX}(?!docs-sync'|brain-sync-)", re.MULTILINE)
 
 
-def brain_sync(visit: Visit, since: str | None) -> Outcome:
-    settings, shift = visit.settings.upkeep.brain, visit.shift
-    if not (settings.project if shift else settings.checkout):
+def brain_sync(context: RunContext, since: str | None) -> Outcome:
+    settings, ci_job = context.settings.upkeep.brain, context.ci_job
+    if not (settings.project if ci_job else settings.checkout):
         raise UsageError(
             "Name the knowledge repository: in GitLab its path in `upkeep.brain.project`, "
             "and elsewhere its checkout with --checkout or `upkeep.brain.checkout`."
         )
-    name = shift.context.path if shift else visit.repository.root.name
+    name = ci_job.context.path if ci_job else context.repository.root.name
     page = settings.page or f"projects/{name}.md"
     if not page.endswith(".md") or any(part[:1] in ("", ".") for part in page.split("/")):
         raise UsageError(f"The page {page} must be a .md file, given from the root. Set `upkeep.brain.page` to one.")
@@ -58,22 +58,22 @@ def brain_sync(visit: Visit, since: str | None) -> Outcome:
 
     @contextmanager
     def outbox() -> Iterator[Outbox]:
-        if shift:
+        if ci_job:
             with tempfile.TemporaryDirectory(prefix="flakefix-knowledge-") as folder:
-                yield _request(shift, settings.project.strip("/"), Path(folder).resolve(), branch)
+                yield _request(ci_job, settings.project.strip("/"), Path(folder).resolve(), branch)
         else:
             assert settings.checkout
             yield Branch(Repository.open(settings.checkout), branch)
 
-    return sync(visit, Archivist(visit, name, page), since, outbox)
+    return sync(context, Archivist(context, name, page), since, outbox)
 
 
-def _request(shift: Shift, path: str, folder: Path, branch: str) -> Request:
+def _request(ci_job: CiJob, path: str, folder: Path, branch: str) -> Request:
     """The knowledge project is on this job's own GitLab, so the token goes nowhere else."""
-    context = replace(shift.context, project=path)
-    ours = shift.client.api.get("")
+    context = replace(ci_job.context, project=path)
+    ours = ci_job.client.api.get("")
     try:
-        theirs = Client(context, shift.client.clock, read_only=True).api.get("")
+        theirs = Client(context, ci_job.client.clock, read_only=True).api.get("")
     except ApiError as error:
         if error.status not in (403, 404):
             raise
@@ -94,23 +94,25 @@ def _request(shift: Shift, path: str, folder: Path, branch: str) -> Request:
     remote = Remote(repository, context.git_url, "flakefix", context.token, context.ca_file)
     base = remote.fetch(context.default_branch)
     git.run("update-ref", "--no-deref", "HEAD", base)
-    client = Client(context, shift.client.clock, read_only=shift.client.read_only)
+    client = Client(context, ci_job.client.clock, read_only=ci_job.client.read_only)
     return Request(client, remote, repository, base, branch)
 
 
 class Archivist:
-    def __init__(self, visit: Visit, name: str, page: str) -> None:
-        self._visit, self._settings, self._name, self._page = visit, visit.settings.upkeep, name, page
+    def __init__(self, context: RunContext, name: str, page: str) -> None:
+        self._context, self._settings, self._name, self._page = context, context.settings.upkeep, name, page
         self._screen = Screen((), ())
         self.title = f"Record what changed in {printable(name)}"
         self.notes: list[str] = []
 
     def due(self, base: str) -> list[Piece]:
         """Small changes wait until they add up. A fixed flake never waits."""
-        visit, size = self._visit, self._settings.part_size
-        changes, messages = visit.history.diffs(base, visit.head), visit.history.messages(base, visit.head)
+        context, size = self._context, self._settings.part_size
+        changes, messages = context.history.diffs(base, context.head), context.history.messages(base, context.head)
         self._screen = screen = Screen([*(each.text for each in changes), *messages.values()], messages)
-        pieces, _ = diffs.cut(changes, size, lambda path: visit.ignored(path) or _LOCKS.match_file(path), screen.clean)
+        pieces, _ = diffs.cut(
+            changes, size, lambda path: context.ignored(path) or _LOCKS.match_file(path), screen.clean
+        )
         fixes = {commit for commit, message in messages.items() if _FLAKE_FIX.search(message)}
         if not fixes and sum(piece.changed_lines for piece in pieces) < self._settings.brain.min_lines:
             return []
@@ -124,20 +126,22 @@ class Archivist:
     def refusal(self, path: str) -> str | None:
         return None if path == self._page else f"Only {self._page} may change, and not {path}."
 
-    def edit(self, desk: Desk, part: Sequence[Piece], refusal: Callable[[str], str | None]) -> tuple[Answer, list[str]]:
-        path = desk.root / self._page
+    def edit(
+        self, checkout: Checkout, part: Sequence[Piece], refusal: Callable[[str], str | None]
+    ) -> tuple[Answer, list[str]]:
+        path = checkout.root / self._page
         if reason := refusal(self._page) or (path.is_dir() and f"{self._page} is a folder."):
             raise UsageError(f"In the knowledge repository, {reason} Set `upkeep.brain.page` to a plain file.")
         page = path.read_bytes().decode(errors="surrogateescape") if path.exists() else f"# {prose(self._name)}\n"
         if "\0" in page:
             raise UsageError(f"In the knowledge repository, {self._page} is not UTF-8 text. Save it as UTF-8.")
         text = f"{quoted(f'{self._page}, as it stands', page, 40_000)}\n\nWhat has changed:\n\n{diffs.shown(part)}"
-        answer = self._visit.crew.run(Task("archivist", text, self._settings.brain.agent, cwd=desk.root))
-        date = f"{self._visit.repository.commit_time(self._visit.head):%Y-%m-%d}"
+        answer = self._context.pool.run(Task("archivist", text, self._settings.brain.agent, cwd=checkout.root))
+        date = f"{self._context.repository.commit_time(self._context.head):%Y-%m-%d}"
         reasons = []
         for entry in self._sound(answer.value["entries"] if answer.value else [], part):
             if (fact := sentence(entry["fact"])) not in page:
-                source = f"{code(entry['source'])}, as of {code(self._visit.head[:8])}"
+                source = f"{code(entry['source'])}, as of {code(self._context.head[:8])}"
                 page = add(page, SECTIONS[entry["section"]], f"- {date}: {fact} ({source})")
                 reasons.append(entry["fact"])
         if reasons:

@@ -10,13 +10,13 @@ from flakefix_ci.agents import Answer, Task, quoted
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.text import printable
 from flakefix_ci.guards.allowlist import TESTS
-from flakefix_ci.repair.desk import Desk
+from flakefix_ci.repair.agents.checkout import Checkout
 from flakefix_ci.secrets import REDACTED, redact
 from flakefix_ci.upkeep import diffs
+from flakefix_ci.upkeep.context import Outcome, RunContext, matcher
 from flakefix_ci.upkeep.diffs import Piece
 from flakefix_ci.upkeep.outbox import Branch, Outbox, Request
 from flakefix_ci.upkeep.sync import LOCK_FILES, sync
-from flakefix_ci.upkeep.visit import Outcome, Visit, matcher
 from flakefix_ci.workspace import BRANCH_PREFIX
 
 BRANCH = f"{BRANCH_PREFIX}docs-sync"
@@ -28,28 +28,28 @@ _NOT_DOCUMENTATION = GitIgnoreSpec.from_lines([*_OFF_LIMITS.split(), *(each for 
 _UNREAD = GitIgnoreSpec.from_lines([*LOCK_FILES, *(f"*{suffix}" for suffix in _SUFFIXES)])
 
 
-def docs_sync(visit: Visit, since: str | None) -> Outcome:
+def docs_sync(context: RunContext, since: str | None) -> Outcome:
     def outbox() -> nullcontext[Outbox]:
-        if shift := visit.shift:
-            return nullcontext(Request(shift.client, shift.remote, visit.repository, visit.head, BRANCH))
-        return nullcontext(Branch(visit.repository, BRANCH))
+        if ci_job := context.ci_job:
+            return nullcontext(Request(ci_job.client, ci_job.remote, context.repository, context.head, BRANCH))
+        return nullcontext(Branch(context.repository, BRANCH))
 
-    return sync(visit, Writer(visit), since, outbox)
+    return sync(context, Writer(context), since, outbox)
 
 
 class Writer:
     title = "Bring the documentation in line with the code"
 
-    def __init__(self, visit: Visit) -> None:
-        self._visit, self._settings = visit, visit.settings.upkeep
+    def __init__(self, context: RunContext) -> None:
+        self._context, self._settings = context, context.settings.upkeep
         self._paths = matcher(self._settings.docs.paths, "upkeep.docs.paths")
         self.notes: list[str] = []
 
     def due(self, base: str) -> list[Piece]:
         """Edits of documentation alone call for nothing, so a merged request of ours starts no next one."""
-        visit = self._visit
-        changes = visit.history.diffs(base, visit.head)
-        return diffs.cut(changes, self._settings.part_size, lambda p: visit.ignored(p) or _UNREAD.match_file(p))[0]
+        context = self._context
+        changes = context.history.diffs(base, context.head)
+        return diffs.cut(changes, self._settings.part_size, lambda p: context.ignored(p) or _UNREAD.match_file(p))[0]
 
     def refusal(self, path: str) -> str | None:
         lower = path.lower()
@@ -57,13 +57,15 @@ class Writer:
             return f"{path} is not documentation."
         return None if self._paths(path) else f"{path} is outside `upkeep.docs.paths`."
 
-    def edit(self, desk: Desk, part: Sequence[Piece], refusal: Callable[[str], str | None]) -> tuple[Answer, list[str]]:
-        pages = "\n".join(printable(path) for path in sorted(desk.files) if not refusal(path))
+    def edit(
+        self, checkout: Checkout, part: Sequence[Piece], refusal: Callable[[str], str | None]
+    ) -> tuple[Answer, list[str]]:
+        pages = "\n".join(printable(path) for path in sorted(checkout.files) if not refusal(path))
         text = f"{quoted('the pages that you may edit', pages)}\n\nThe code has changed:\n\n{diffs.shown(part)}"
         settings = self._settings.docs
-        task = Task("docs-writer", text, settings.agent, cwd=desk.root, writable=("*",), refusal=refusal)
-        answer = self._visit.crew.run(task)
-        edited = {edit.path for edit in desk.changes().edits}
+        task = Task("docs-writer", text, settings.agent, cwd=checkout.root, writable=("*",), refusal=refusal)
+        answer = self._context.pool.run(task)
+        edited = {edit.path for edit in checkout.changes().edits}
         claims = answer.value["edits"] if answer.value else []
         return answer, [f"`{each['file']}`: {each['reason']}" for each in claims if each["file"] in edited]
 

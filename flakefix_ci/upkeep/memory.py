@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from flakefix_ci.config import refuse_newer
-from flakefix_ci.domain.errors import InfrastructureError
+from flakefix_ci.domain.errors import InfrastructureError, refuse_newer
 from flakefix_ci.hosts.gitlab import ApiError, Client
 from flakefix_ci.secrets import redact_data
 

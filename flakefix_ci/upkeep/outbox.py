@@ -1,13 +1,13 @@
 """Where edits are offered: a branch on a laptop, one merge request in GitLab. Nothing here can merge."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Protocol
 
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.hosts.gitlab import ApiError, Client, marker
-from flakefix_ci.hosts.gitlab.ledger import LABEL
-from flakefix_ci.hosts.gitlab.manners import trailer
+from flakefix_ci.hosts.commits import fingerprint
+from flakefix_ci.hosts.gitlab import Client, marker
+from flakefix_ci.hosts.gitlab.earlier_work import trailer
+from flakefix_ci.hosts.gitlab.posting import open_merge_request
 from flakefix_ci.hosts.gitlab.values import Item
 from flakefix_ci.workspace import AGENT_TRAILER, COMMITTER_EMAIL, Remote, Repository
 from flakefix_ci.workspace.history import History
@@ -84,24 +84,18 @@ class Request:
         return self._tip
 
     def send(self, offer: Offer) -> str:
-        client, fingerprint = self._client, self._fingerprint(offer.patch)
-        self._unchanged(patch=fingerprint)
-        identity = (client.me.name or client.me.username, client.me.email) if client.me.email else None
-        self._remote.push(
-            self.repository.commit(self.base, offer.patch, offer.message, identity), self.branch, self._tip
-        )
-        mark = marker.write(_KIND, {"covered": offer.covered, "patch": fingerprint})
-        fields = {"description": f"{mark}\n\n{offer.description}"}
+        client, patch = self._client, fingerprint(self.repository.diff(self.base, offer.patch))
+        self._unchanged(patch=patch)
+        commit = self.repository.commit(self.base, offer.patch, offer.message, client.me.identity)
+        self._remote.push(commit, self.branch, self._tip)
+        text = f"{marker.write(_KIND, {'covered': offer.covered, 'patch': patch})}\n\n{offer.description}"
         if self._open:
-            return client.update(self._open, **fields).url
-        fields |= {"title": offer.patch.title, "labels": LABEL}
-        fields |= {"source_branch": self.branch, "target_branch": client.context.default_branch}
-        try:
-            return client.create("merge_requests", remove_source_branch=True, **fields).url
-        except ApiError as error:
-            if (error.uncertain or error.status == 409) and (arrived := self._standing()[1]):
-                return arrived.url
-            raise
+            return client.update(self._open, description=text).url
+
+        def twins() -> list[Item]:
+            return list(filter(None, [self._standing()[1]]))
+
+        return open_merge_request(client, self.branch, twins, title=offer.patch.title, description=text).url
 
     def withdraw(self) -> None:
         self._unchanged()
@@ -135,9 +129,3 @@ class Request:
             if not (signed and trailer(tip, AGENT_TRAILER)):
                 raise LeftAlone(f"Somebody has pushed to {self.branch}, so it is left alone. Merge or delete it.")
         return (tip.sha if tip else None), ours
-
-    def _fingerprint(self, patch: Patch) -> str:
-        lines = self.repository.diff(self.base, patch).split("\n")
-        return hashlib.sha256("\n".join(each for each in lines if each.startswith(("+", "-"))).encode()).hexdigest()[
-            :16
-        ]

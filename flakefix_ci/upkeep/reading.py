@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from flakefix_ci.agents import Answer, Task, quoted
 from flakefix_ci.domain.text import one_line, printable
-from flakefix_ci.repair.desk import open_desk
+from flakefix_ci.repair.agents.checkout import open_checkout
 from flakefix_ci.secrets import redact
 from flakefix_ci.upkeep import diffs
+from flakefix_ci.upkeep.context import Finding, RunContext
 from flakefix_ci.upkeep.diffs import Piece
-from flakefix_ci.upkeep.visit import Finding, Visit
 
 SEVERITIES = ("high", "medium", "low")
 
@@ -49,10 +49,10 @@ class Review:
         return review
 
 
-def read(visit: Visit, base: str, head: str, intent: str, earlier: Review) -> tuple[Review, Answer | None]:
+def read(context: RunContext, base: str, head: str, intent: str, earlier: Review) -> tuple[Review, Answer | None]:
     """The review, and the failure that left part of the diff unread, if one did."""
-    settings = visit.settings.upkeep
-    pieces, left_out = diffs.cut(visit.history.diffs(base, head), settings.part_size, visit.ignored)
+    settings = context.settings.upkeep
+    pieces, left_out = diffs.cut(context.history.diffs(base, head), settings.part_size, context.ignored)
     same = (earlier.base, earlier.head) == (base, head)
     review = Review(base, head, left_out=left_out, unplaced=earlier.unplaced * same)
     for piece in pieces:
@@ -60,20 +60,20 @@ def read(visit: Visit, base: str, head: str, intent: str, earlier: Review) -> tu
         if piece.key in earlier.read and (same or not earlier.read[piece.key]):
             review.read[piece.key] = earlier.read[piece.key]
     parts = diffs.parts((piece for piece in pieces if piece.key not in review.read), settings.part_size)
-    failure = visit.crew.halt if parts else None
+    failure = context.pool.halt if parts else None
     if parts and not failure:
         files = "\n".join(map(printable, dict.fromkeys([*(piece.label for piece in pieces), *left_out])))
         background = f"{quoted('what its author says', intent, 6000)}\n\n{quoted('all changed files', files, 6000)}"
-        with open_desk(visit.repository, head) as desk:
+        with open_checkout(context.repository, head) as checkout:
             for number, part in enumerate(parts, 1):
                 text = f"{background}\n\nReview part {number} of {len(parts)} of the diff:\n\n{diffs.shown(part)}"
-                task = Task("code-reviewer", text, settings.review.agent, f"part {number}", cwd=desk.root)
-                answer = visit.crew.run(task)
+                task = Task("code-reviewer", text, settings.review.agent, f"part {number}", cwd=checkout.root)
+                answer = context.pool.run(task)
                 if answer.value is not None:
                     _take(review, part, answer.value["findings"])
                     continue
                 failure = answer
-                if visit.crew.halt or answer.status == "unavailable":
+                if context.pool.halt or answer.status == "unavailable":
                     break
     review.unread = list(dict.fromkeys(piece.label for piece in pieces if piece.key not in review.read))
     return review, failure

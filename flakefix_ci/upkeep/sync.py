@@ -11,13 +11,13 @@ from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.text import many, one_line
 from flakefix_ci.hosts.commits import plain_message
-from flakefix_ci.repair.desk import Desk, open_desk
+from flakefix_ci.repair.agents.checkout import Checkout, open_checkout
 from flakefix_ci.report.markdown import render
 from flakefix_ci.secrets import adds_secret
 from flakefix_ci.upkeep import diffs
+from flakefix_ci.upkeep.context import Ending, Outcome, RunContext, failed, span
 from flakefix_ci.upkeep.diffs import Piece
 from flakefix_ci.upkeep.outbox import Declined, LeftAlone, Offer, Outbox
-from flakefix_ci.upkeep.visit import Ending, Outcome, Visit, failed, span
 from flakefix_ci.upkeep.wording import sentence
 from flakefix_ci.workspace import AGENT_TRAILER
 from flakefix_ci.workspace.history import History
@@ -38,8 +38,10 @@ class Editor(Protocol):
     def refusal(self, path: str) -> str | None:
         """Why that file may not change."""
 
-    def edit(self, desk: Desk, part: Sequence[Piece], refusal: Callable[[str], str | None]) -> tuple[Answer, list[str]]:
-        """Change the desk's files, and give a line on each change."""
+    def edit(
+        self, checkout: Checkout, part: Sequence[Piece], refusal: Callable[[str], str | None]
+    ) -> tuple[Answer, list[str]]:
+        """Change the checkout's files, and give a line on each change."""
 
     def objection(self, patch: Patch) -> str | None:
         """Why that content may not be offered."""
@@ -56,10 +58,10 @@ class _Work:
 
 
 def sync(
-    visit: Visit, editor: Editor, since: str | None, open_outbox: Callable[[], AbstractContextManager[Outbox]]
+    context: RunContext, editor: Editor, since: str | None, open_outbox: Callable[[], AbstractContextManager[Outbox]]
 ) -> Outcome:
-    memory, head = visit.memory, visit.head
-    base = visit.start(since, memory.covered, visit.settings.upkeep.history)
+    memory, head = context.memory, context.head
+    base = context.start(since, memory.covered, context.settings.upkeep.history)
     if base == head:
         return Outcome("nothing-to-do", "No commit is new.", base=base, head=head)
     # Pinned before anything can fail, or a first run's range would slide as commits arrive.
@@ -68,7 +70,7 @@ def sync(
         return Outcome("nothing-to-do", f"Nothing in {span(base, head)} calls for it yet.", base=base, head=head)
     try:
         with open_outbox() as outbox:
-            outcome = _sync(visit, editor, outbox, base, pieces)
+            outcome = _sync(context, editor, outbox, base, pieces)
     except (LeftAlone, Declined) as reason:
         if isinstance(reason, Declined):
             memory.keep({"covered": head})
@@ -76,35 +78,35 @@ def sync(
     return replace(outcome, base=base, head=head, notes=tuple(editor.notes))
 
 
-def _sync(visit: Visit, editor: Editor, outbox: Outbox, base: str, pieces: list[Piece]) -> Outcome:
-    memory, head = visit.memory, visit.head
+def _sync(context: RunContext, editor: Editor, outbox: Outbox, base: str, pieces: list[Piece]) -> Outcome:
+    memory, head = context.memory, context.head
     waiting = outbox.waiting(head)
-    work = _resume(visit, outbox, waiting, base) if waiting else _Work(base)
+    work = _resume(context, outbox, waiting, base) if waiting else _Work(base)
     stored = memory.state.get("read")
     read = set(map(str, stored)) if isinstance(stored, list) and not work.stale else set()
     if work.stale:
         base, pieces = work.since, editor.due(work.since)
-    parts = diffs.parts((piece for piece in pieces if piece.key not in read), visit.settings.upkeep.part_size)
+    parts = diffs.parts((piece for piece in pieces if piece.key not in read), context.settings.upkeep.part_size)
     tracked = set(outbox.repository.files(outbox.base))
     failure: tuple[Ending, str] | None = None
-    with open_desk(outbox.repository, outbox.base) as desk:
+    with open_checkout(outbox.repository, outbox.base) as checkout:
 
         def refusal(path: str) -> str | None:
-            if (path in tracked and path not in desk.files) or not tracked.isdisjoint(parents(path)):
+            if (path in tracked and path not in checkout.files) or not tracked.isdisjoint(parents(path)):
                 return f"{path} is a link, lies behind one, or may hold secrets."
             if reason := editor.refusal(path):
                 return reason
             reason = outbox.repository.uncommittable(outbox.base, path)
             return reason and f"{reason}."
 
-        desk.reset(work.patch)
-        work.patch = earlier = desk.changes()
+        checkout.reset(work.patch)
+        work.patch = earlier = checkout.changes()
         for part in parts:
-            answer, reasons = editor.edit(desk, part, refusal)
+            answer, reasons = editor.edit(checkout, part, refusal)
             if answer.value is None:
                 failure = failed(answer), answer.detail
                 break
-            patch = desk.changes()
+            patch = checkout.changes()
             if objection := objection_to(patch, refusal) or editor.objection(patch):
                 failure = "refused", objection
                 break
@@ -114,8 +116,8 @@ def _sync(visit: Visit, editor: Editor, outbox: Outbox, base: str, pieces: list[
 
     outcome = Outcome("nothing-to-do", f"{span(base, head)} needs no edit.")
     if work.patch.edits and work.patch != earlier:
-        outcome = _offer(visit, editor, outbox, work, covered="" if failure else head)
-    elif waiting and not (work.patch.edits or failure or visit.dry_run):
+        outcome = _offer(context, editor, outbox, work, covered="" if failure else head)
+    elif waiting and not (work.patch.edits or failure or context.dry_run):
         outbox.withdraw()
         outcome = replace(outcome, summary=f"{outcome.summary} What waited on {outbox.branch} is withdrawn.")
     if not failure:
@@ -138,12 +140,12 @@ def objection_to(patch: Patch, refusal: Callable[[str], str | None]) -> str | No
     return path and f"The edit of {path} holds what looks like a secret."
 
 
-def _resume(visit: Visit, outbox: Outbox, waiting: str, base: str) -> _Work:
+def _resume(context: RunContext, outbox: Outbox, waiting: str, base: str) -> _Work:
     """The waiting commit's edits, laid on today's files. If they conflict, their whole range is due again."""
     message, history = outbox.repository.message(waiting), History(outbox.repository)
     found = re.findall(rf"^{_SINCE}: (\w+)$", message, re.MULTILINE)
     start = found[-1] if found else base
-    since = visit.history.fork(start, base) if base and visit.history.has(start) else None
+    since = context.history.fork(start, base) if base and context.history.has(start) else None
     since = "" if start == "start" else since or base
     parent = history.before(waiting, 1)
     try:
@@ -156,16 +158,16 @@ def _resume(visit: Visit, outbox: Outbox, waiting: str, base: str) -> _Work:
     return _Work(since, stale=True)
 
 
-def _offer(visit: Visit, editor: Editor, outbox: Outbox, work: _Work, covered: str) -> Outcome:
-    patch, source = replace(work.patch, title=editor.title), span(work.since, visit.head)
+def _offer(context: RunContext, editor: Editor, outbox: Outbox, work: _Work, covered: str) -> Outcome:
+    patch, source = replace(work.patch, title=editor.title), span(work.since, context.head)
     reasons = list(dict.fromkeys(one_line(" ".join(each.split()), 600) for each in work.reasons))
-    trailers = f"{AGENT_TRAILER}: {visit.agent}\n{_SINCE}: {work.since or 'start'}"
+    trailers = f"{AGENT_TRAILER}: {context.agent}\n{_SINCE}: {work.since or 'start'}"
     message = plain_message("\n\n".join([patch.title, "\n".join(f"- {each}" for each in reasons), trailers]))
-    values = {"agent": visit.agent, "span": source, "reasons": reasons, "sentence": sentence}
+    values = {"agent": context.agent, "span": source, "reasons": reasons, "sentence": sentence}
     description = render("upkeep-request.md.j2", paths=[edit.path for edit in patch.edits], **values)
-    kept = visit.crew.journal.write("changes.patch", outbox.repository.diff(outbox.base, patch))
+    kept = context.pool.journal.write("changes.patch", outbox.repository.diff(outbox.base, patch))
     summary = f"Edited {many(len(patch.edits), 'file')} for {source}."
-    if visit.dry_run:
+    if context.dry_run:
         return Outcome("proposed", f"{summary} This is a dry run, so the edits are only in {kept}.")
     url = outbox.send(Offer(patch, message, description, covered))
     return Outcome("proposed", summary, branch=outbox.branch, url=url)

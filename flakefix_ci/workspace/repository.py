@@ -43,6 +43,8 @@ class Repository:
     def __init__(self, root: Path, git_dir: Path) -> None:
         self.root = root
         self.git_dir = git_dir
+        self.runs_dir = git_dir / "flakefix"
+        """Where run folders go, unless the settings or a CI job say otherwise."""
         self._git = Git(root)
         self._matching = Git(root, env={"GIT_LITERAL_PATHSPECS": "0"})
         self._files_of = lru_cache(maxsize=2)(self._git.tree)

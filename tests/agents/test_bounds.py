@@ -20,11 +20,11 @@ from flakefix_ci.domain.findings import Failure, Result
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Condition, Uses
-from flakefix_ci.repair.desk import open_desk
-from flakefix_ci.repair.dossier import recon
-from flakefix_ci.repair.excerpts import excerpt, log_excerpt
+from flakefix_ci.repair.agents.checkout import open_checkout
+from flakefix_ci.repair.agents.dossier import recon
+from flakefix_ci.repair.agents.excerpts import excerpt, log_excerpt
+from flakefix_ci.repair.agents.predictions import condition_of
 from flakefix_ci.repair.job import Job
-from flakefix_ci.repair.predictions import condition_of
 from flakefix_ci.resources import resource
 from flakefix_ci.workspace import Repository
 from tests.support.projects import make_project, write_files
@@ -148,17 +148,17 @@ def test_a_trigger_out_of_bounds_is_refused(tmp_path, trigger):
         condition_of(trigger, "t.py::test_a", INVENTORY, tmp_path, Uses())
 
 
-def test_the_desk_holds_only_tracked_files_and_gives_back_each_change(tmp_path):
+def test_the_checkout_holds_only_tracked_files_and_gives_back_each_change(tmp_path):
     files = {".gitignore": "local.cfg\n.venv\n", "local.cfg": "x", ".venv/pyvenv.cfg": "", ".env.test": "A=1"}
     repository = Repository.open(make_project(tmp_path / "repo", files | {"a.py": "a", "b.py": "b"}))
-    with open_desk(repository, repository.head()) as desk:
-        assert sorted(path.name for path in desk.root.iterdir()) == [".gitignore", "a.py", "b.py"]
-        write_files(desk.root, {"a.py": "A", "new/c.py": "c"})
-        (desk.root / "b.py").unlink()
+    with open_checkout(repository, repository.head()) as checkout:
+        assert sorted(path.name for path in checkout.root.iterdir()) == [".gitignore", "a.py", "b.py"]
+        write_files(checkout.root, {"a.py": "A", "new/c.py": "c"})
+        (checkout.root / "b.py").unlink()
         changed = Edit("a.py", b"a", b"A")
-        assert desk.changes().edits == (changed, Edit("b.py", b"b", None), Edit("new/c.py", None, b"c"))
-        desk.reset(Patch((changed,)))
-        assert desk.changes().edits == (changed,)
+        assert checkout.changes().edits == (changed, Edit("b.py", b"b", None), Edit("new/c.py", None, b"c"))
+        checkout.reset(Patch((changed,)))
+        assert checkout.changes().edits == (changed,)
 
 
 def test_recon_works_from_a_report_alone_in_any_language_and_is_bounded(tmp_path):
@@ -174,7 +174,7 @@ def test_recon_works_from_a_report_alone_in_any_language_and_is_bounded(tmp_path
     trace = "at total (/builds/group/shop/web/src/cart.js:20001:7)\nweb/.env.js:1 web/.env:1\n" + "frame\n" * 100_000
     failure = Failure("cart::adds up", "Expected 3", trace, log="x" * 1_000_000)
     job = Job(failure, repository, repository.head(), SimpleNamespace(suite=Suite()), None, "There is no Node.")
-    with open_desk(repository, job.base) as desk:
-        dossier = recon(job, Result("not-reproduced", ""), desk)
+    with open_checkout(repository, job.base) as checkout:
+        dossier = recon(job, Result("not-reproduced", ""), checkout)
     assert all(each in dossier for each in ("20001  test('adds up'", "cache.sum", "useFakeTimers", "There is no Node"))
     assert len(dossier) < 100_000 and "PRIVATE-line" not in dossier

@@ -14,10 +14,10 @@ from flakefix_ci.hosts.local import LocalHost
 from flakefix_ci.journal import Journal, read_events
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.repair import loop
+from flakefix_ci.repair.agents.cycles import try_agents
 from flakefix_ci.repair.examiner import Examiner
 from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.records import recorded
-from flakefix_ci.repair.team import try_agents
 from flakefix_ci.resources import resource
 from flakefix_ci.workspace import Repository, Sandbox
 from tests.agents.race import FILE, FILES, HOLDS, JOIN, NOTHING, SLEEP, TEST, done, edits, hypothesis, one_lead

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.support.ci import FILES, Visit, scripted
+from tests.support.ci import FILES, ScriptedJob, scripted
 from tests.support.gitlab import GitLab
 
 
@@ -20,6 +20,6 @@ def serve(tmp_path):
 @pytest.fixture
 def visit(tmp_path):
     """Starts a flakefix job, in a new red pipeline unless it is given one."""
-    return lambda gitlab, pipeline=None, **options: Visit(
+    return lambda gitlab, pipeline=None, **options: ScriptedJob(
         gitlab, pipeline or gitlab.run_pipeline(), tmp_path, **options
     )

@@ -9,6 +9,7 @@ from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.hosts.gitlab import ApiError, Client, Context, marker
 from flakefix_ci.hosts.gitlab.client import inert
 from flakefix_ci.hosts.gitlab.codeowners import owners
+from flakefix_ci.hosts.gitlab.posting import ensure_note
 from flakefix_ci.hosts.gitlab.transport import Forbidden
 from tests.support.ci import client_for, outcome
 from tests.support.gitlab import Result
@@ -118,7 +119,7 @@ def test_a_comment_is_written_once_and_then_updated(serve):
     client = client_for(gitlab)
     issue = client.create("issues", title="One")
     for text in ("first", "first", "second\n/close"):
-        client.ensure_note(issue, "topic", text)
+        ensure_note(client, issue, "topic", text)
     (note,) = gitlab.issues[0].notes
     assert "second" in note["body"] and len(gitlab.writes()) == 3 and not gitlab.quick_actions
 

@@ -9,7 +9,7 @@ from flakefix_ci.config import Suite
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result, Spend
 from flakefix_ci.repair import loop
-from flakefix_ci.repair.pipeline import PipelineRun
+from flakefix_ci.repair.ci.pipeline import run_pipeline
 from flakefix_ci.report.joblog import JobLog
 from tests.support.ci import ENTRY, FILE, OTHER, POLLUTER, TEST, outcome
 from tests.support.gitlab import junit
@@ -48,9 +48,9 @@ def spy(monkeypatch):
 
 def run(visit, command=COMMAND):
     suites = (Suite(command=command),)
-    visit.shift.settings = replace(visit.shift.settings, suites=suites)
+    visit.ci_job.settings = replace(visit.ci_job.settings, suites=suites)
     with JobLog() as log:
-        return PipelineRun(visit.shift, suites, log).run()
+        return run_pipeline(visit.ci_job, suites, log)
 
 
 def outcomes(results):

@@ -11,10 +11,10 @@ from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.reports import Entry, Report
 from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.hosts.gitlab import evidence
-from flakefix_ci.hosts.gitlab.shift import Shift
-from flakefix_ci.repair.grouping import group
-from flakefix_ci.repair.recon import recon
-from flakefix_ci.repair.triage import in_report
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
+from flakefix_ci.repair.ci.evidence import recon
+from flakefix_ci.repair.ci.grouping import group
+from flakefix_ci.repair.ci.triage import in_report
 from tests.support.ci import ENTRY, OTHER, POLLUTER, TEST, client_for, outcome
 from tests.support.gitlab import Result, junit, runner
 
@@ -23,8 +23,8 @@ LOG = runner.trace("pytest", f"\x1b[31mFAILED\x1b[0m {TEST} - assert 1 == 2\n1 f
 
 def look(gitlab, pipeline, suites=(Suite(),), **caps):  # noqa: B008
     settings = Settings(suites=suites, gitlab=Caps(**caps))
-    shift = Shift(client_for(gitlab, pipeline), SimpleNamespace(root=None), settings)
-    return recon(shift, pipeline.id, suites[:1])
+    ci_job = CiJob(client_for(gitlab, pipeline), SimpleNamespace(root=None), settings)
+    return recon(ci_job, pipeline.id, suites[:1])
 
 
 def verdicts(found):

@@ -6,7 +6,6 @@ import pytest
 
 from flakefix_ci.domain.findings import Result as Outcome
 from flakefix_ci.hosts.gitlab import resume
-from flakefix_ci.repair.papers import status
 from tests.support.ci import ENTRY, FILE, OTHER, POLLUTER, TEST, outcome, patch, scripted
 from tests.support.gitlab import JobSpec, Result
 
@@ -22,7 +21,7 @@ def objection(result):
 
 
 def resumed(later):
-    return [resume.resume(later.shift, each, status, later.journal) for each in resume.waiting(later.shift)]
+    return [resume.resume(later.ci_job, each, later.journal) for each in resume.waiting(later.ci_job)]
 
 
 def test_the_branch_is_pushed_as_the_service_account_and_only_the_test_job_repeats(serve, visit):
@@ -78,7 +77,7 @@ def test_a_green_pipeline_that_does_not_show_the_test_is_no_green(serve, visit, 
     result = job.fix(lab_greens=0)
     (request,) = gitlab.merge_requests
     assert request.draft and words in request.description and "0 of 3" in request.description
-    assert result.outcome == "escalated" and not resume.waiting(job.shift)
+    assert result.outcome == "escalated" and not resume.waiting(job.ci_job)
 
 
 RERUN = Result("success", outcome().reports, f"{TEST} RERUN\n{TEST} PASSED\n")
@@ -193,7 +192,7 @@ def test_pipelines_that_outlast_the_job_leave_a_draft_that_is_withdrawn_if_they_
     gitlab = serve(scripted(outcome([ENTRY])), one_slot=True)
     first = visit(gitlab, env={"CI_JOB_TIMEOUT": "900"}, max_pending=10_000)
     first.fix()
-    assert first.timer.clock.now() < first.shift.context.ends < time.time() + 901
+    assert first.timer.clock.now() < first.ci_job.context.ends < time.time() + 901
     (request,) = gitlab.merge_requests
     assert request.draft and "time ended" in request.description
     first.end()

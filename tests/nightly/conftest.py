@@ -9,7 +9,7 @@ from flakefix_ci.config import Nightly
 from flakefix_ci.nightly.night import Night
 from flakefix_ci.report.joblog import JobLog
 from flakefix_ci.resources import resource
-from tests.support.ci import FILES, Visit, scripted
+from tests.support.ci import FILES, ScriptedJob, scripted
 from tests.support.gitlab import GitLab
 from tests.support.histories import timed
 
@@ -43,14 +43,14 @@ class Project:
         return timed(self.gitlab.add_pipeline(jobs, ref, sha, created_at=None if now else self.time))
 
     def visit(self, nightly=None, **options):
-        visit = Visit(self.gitlab, self.gitlab.add_pipeline({}, source="schedule"), self.folder, **options)
-        visit.shift.settings = replace(visit.shift.settings, nightly=Nightly(hunt=False, **nightly or {}))
+        visit = ScriptedJob(self.gitlab, self.gitlab.add_pipeline({}, source="schedule"), self.folder, **options)
+        visit.ci_job.settings = replace(visit.ci_job.settings, nightly=Nightly(hunt=False, **nightly or {}))
         return visit
 
     def night(self, nightly=None, closing=None, **options):
         visit = self.visit(nightly, **options)
-        self.kept = visit.shift.settings.runs_dir / "nightly"
-        night = Night(visit.shift, "", visit.shift.settings.suites, JobLog())
+        self.kept = visit.ci_job.settings.runs_dir / "nightly"
+        night = Night(visit.ci_job, "", visit.ci_job.settings.suites, JobLog())
         found = night.close(closing(self.kept)) if closing else night.run("flakefix:nightly")
         visit.end()
         jsonschema.validate(found, json.loads(resource("schemas", "nightly.schema.json").read_text()))

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flakefix_ci.hosts.gitlab import Client, Context
-from flakefix_ci.nightly.codec import decode, encode
 from flakefix_ci.nightly.history import History, Run, Store
 from flakefix_ci.nightly.reading import catch_up
+from flakefix_ci.stored import decode, encode
 from tests.support.ci import ENTRY, OTHER, outcome
 from tests.support.gitlab import Result
 from tests.support.histories import JOB_MINUTES, Simulation
@@ -111,7 +111,7 @@ def test_a_damaged_or_lost_history_is_rebuilt(project):
     files = project.gitlab.packages[0]["files"]
     name, good = files[0]
     content = json.loads(gzip.decompress(good))
-    client = project.visit().shift.client
+    client = project.visit().ci_job.client
     for bad in (
         {"version": 0},
         {"runs": [{"id": "1"}]},
@@ -134,7 +134,7 @@ def test_a_damaged_or_lost_history_is_rebuilt(project):
 
 def test_a_history_that_is_out_of_reach_or_newer_is_not_buried(project):
     project.night()
-    gitlab, client = project.gitlab, project.visit().shift.client
+    gitlab, client = project.gitlab, project.visit().ci_job.client
 
     def load_and_save():
         notes, writes = [], len(gitlab.writes())

@@ -9,14 +9,14 @@ import yaml
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.nightly import quarantine
-from flakefix_ci.nightly.codec import encode
 from flakefix_ci.nightly.history import Effort, Lead
 from flakefix_ci.nightly.ranking import Cause
 from flakefix_ci.nightly.tasks import VARIABLE, Handover, Task, carry_out, plan
 from flakefix_ci.repair import loop
 from flakefix_ci.report.joblog import JobLog
 from flakefix_ci.runners.junit import parse_reports
-from tests.support.ci import ENTRY, OTHER, TEST, Visit, outcome
+from flakefix_ci.stored import encode
+from tests.support.ci import ENTRY, OTHER, TEST, ScriptedJob, outcome
 from tests.support.gitlab import junit
 from tests.support.histories import JOB_MINUTES
 from tests.support.pipelines import schema_errors
@@ -36,7 +36,7 @@ def child(project):
 def daytime_fix(project):
     gitlab = project.gitlab
     red = project.ran(RED, GREEN, sha=gitlab.repository.sha("main"))
-    visit = Visit(gitlab, red, project.folder, greens=1)
+    visit = ScriptedJob(gitlab, red, project.folder, greens=1)
     return visit, red
 
 
@@ -145,8 +145,8 @@ def test_only_commits_with_the_fix_count_and_a_relapse_is_taken_up_with_its_past
         return host.conclude(Result("escalated", "No fix.", job.failure.test), escalate=True)
 
     monkeypatch.setattr(loop, "fix", no_fix)
-    shift = project.visit().shift
-    carry_out(task, shift, shift.settings.suites, JobLog())
+    ci_job = project.visit().ci_job
+    carry_out(task, ci_job, ci_job.settings.suites, JobLog())
     assert seen[0][0] is None and "Restore the rate" in seen[0][1]
     assert f"- !{request.iid}," in gitlab.issues[-1].notes[0]["body"]
 
@@ -159,10 +159,10 @@ def test_a_find_of_the_hunt_reaches_the_lab_with_its_condition(project, monkeypa
         return Result("not-reproduced", "It did not fail.", job.failure.test)
 
     monkeypatch.setattr(loop, "fix", no_fix)
-    shift = project.visit().shift
+    ci_job = project.visit().ci_job
     lead = Lead(0, "", "tests/test_a.py", "victim", "It fails after it.", ("tests/test_a.py::test_polluter",), 7)
-    (task,) = plan([Cause(leads={TEST: lead})], [], shift.settings, "main", 0, 0)
-    _, effort = carry_out(Task.unpack(task.pack()), shift, shift.settings.suites, JobLog())
+    (task,) = plan([Cause(leads={TEST: lead})], [], ci_job.settings, "main", 0, 0)
+    _, effort = carry_out(Task.unpack(task.pack()), ci_job, ci_job.settings.suites, JobLog())
     assert [(each.test, each.order, each.seed) for each in failures] == [(TEST, lead.order, 7)]
     assert (effort.test, effort.outcome) == (TEST, "not-reproduced")
 

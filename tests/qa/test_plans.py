@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flakefix_ci.agents import Crew
+from flakefix_ci.agents import AgentPool
 from flakefix_ci.config import Agents, Login, Qa, Role, Settings
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.journal import Journal
@@ -69,9 +69,9 @@ def test_an_empty_plan_is_not_kept_and_the_planner_sees_the_last_good_one(tmp_pa
     memory.keep("plan.json", json.dumps({"flows": [FLOW]}))
     with Messages() as model:
         model.use(monkeypatch).script("qa-planner", answer(flows=[]))
-        crew = Crew(Agents(), Journal(tmp_path / "run"), tmp_path)
-        plan = make_plan(digest("/pay"), "a" * 40, crew, Role(tools=("Read",)), memory)
-        assert "no routes" in make_plan(Digest(), "a" * 40, crew, Role(), memory).problem
+        pool = AgentPool(Agents(), Journal(tmp_path / "run"), tmp_path)
+        plan = make_plan(digest("/pay"), "a" * 40, pool, Role(tools=("Read",)), memory)
+        assert "no routes" in make_plan(Digest(), "a" * 40, pool, Role(), memory).problem
     [request] = model.asked("qa-planner")
     assert "It is paid." in request.prompt and request.tools == {"StructuredOutput"}
     assert not plan.flows and "no flow" in plan.problem

@@ -9,14 +9,15 @@ from flakefix_ci.domain.findings import Attempt, Check, Diagnosis, Failure, Proo
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.trials import Condition, Execution
 from flakefix_ci.hosts.gitlab import Client, Clock, Context
-from flakefix_ci.hosts.gitlab.host import GitLabHost
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.ledger import Progress
-from flakefix_ci.hosts.gitlab.shift import Shift
+from flakefix_ci.hosts.gitlab.submission import Submission
 from flakefix_ci.hosts.gitlab.values import family
 from flakefix_ci.journal import Journal
+from flakefix_ci.repair.ci.evidence import recon
+from flakefix_ci.repair.ci.host import GitLabHost
+from flakefix_ci.repair.ci.write_up import WriteUp
 from flakefix_ci.repair.job import Job
-from flakefix_ci.repair.papers import Papers
-from flakefix_ci.repair.recon import recon
 from flakefix_ci.repair.records import recorded
 from flakefix_ci.workspace import Repository
 from tests.support import gitlab as standin
@@ -73,7 +74,7 @@ def patch(text="new\n", title="Restore the rate"):
     return Patch((Edit(FILE, b"old\n", text.encode()),), title, "The polluter leaves the rate changed.", "restore")
 
 
-class Visit:
+class ScriptedJob:
     """One CI job, which plays the lab's part with a ready patch."""
 
     def __init__(self, gitlab, pipeline, folder: Path, env=None, dry_run=False, greens=3, depth=20, **caps):
@@ -82,24 +83,26 @@ class Visit:
         self.timer = FakeClock(gitlab)
         client = Client(Context.of(self.job.env | (env or {})), self.timer.clock, read_only=dry_run)
         settings = Settings(greens=greens, runs_dir=folder / "runs", gitlab=replace(Settings().gitlab, **caps))
-        self.shift = Shift(client, Repository.open(self.job.checkout), settings)
+        self.ci_job = CiJob(client, Repository.open(self.job.checkout), settings)
         self.journal = Journal(folder / "run")
 
     def host(self, test=TEST, asked=False):
-        shift = self.shift
-        self.seen = recon(shift, shift.context.pipeline, shift.settings.suites).sightings[0]
-        base, entry = shift.repository.head(), test.replace(".py::", "::").replace("/", ".")
-        job = Job(Failure(test), shift.repository, base, None, self.journal, obstacle="There is no lab in this test.")
-        self.papers = Papers(job, [self.seen], [], shift.context.job_url)
+        ci_job = self.ci_job
+        self.seen = recon(ci_job, ci_job.context.pipeline, ci_job.settings.suites).sightings[0]
+        base, entry = ci_job.repository.head(), test.replace(".py::", "::").replace("/", ".")
+        job = Job(Failure(test), ci_job.repository, base, None, self.journal, obstacle="There is no lab in this test.")
+        write_up = WriteUp(job, [self.seen], [], ci_job.context.job_url)
         name = family(self.seen.build.name)
-        progress = Progress((test,), entry=entry, job_name=name, origin=shift.context.pipeline, base=base)
+        progress = Progress(
+            (test,), entry=entry, job_name=name, origin=ci_job.context.pipeline, base=base, job=ci_job.context.job
+        )
         self.result = Result("reproduced", "It fails after its polluter.", test)
-        return GitLabHost(shift, progress, self.papers, self.journal, asked=asked)
+        return GitLabHost(ci_job, Submission(progress, asked), write_up, self.journal)
 
     def fix(self, *patches, **options):
         """As in the product, the result also goes through the run's records."""
         result = self._fix(*patches, **options)
-        recorded(lambda: result, self.journal, self.shift.repository, self.shift.repository.head(), result.test)
+        recorded(lambda: result, self.journal, self.ci_job.repository, self.ci_job.repository.head(), result.test)
         return result
 
     def _fix(self, *patches, test=TEST, host=None, lab_greens=3, polluter=None, **fields):

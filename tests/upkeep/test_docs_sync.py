@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from flakefix_ci.agents import Answer, Crew
+from flakefix_ci.agents import AgentPool, Answer
 from flakefix_ci.config import DocsSync, Settings, Upkeep
 from flakefix_ci.upkeep.docs import BRANCH, Writer
 from tests.support.gitlab import GitLab
@@ -20,7 +20,7 @@ def writer(monkeypatch):
     """Each of `turns` is the files that an agent writes, past the tool gate; or a function that gives them."""
     state = SimpleNamespace(turns=[], prompts=[])
 
-    def work(crew, task):
+    def work(pool, task):
         state.prompts.append(task.text)
         files = state.turns.pop(0)
         if files is None:
@@ -28,7 +28,7 @@ def writer(monkeypatch):
         write_files(task.cwd, files := files() if callable(files) else files)
         return Answer("answered", {"edits": [{"file": path, "reason": "It was stale."} for path in files]})
 
-    monkeypatch.setattr(Crew, "run", work)
+    monkeypatch.setattr(AgentPool, "run", work)
     yield state
     assert state.turns == []
 

@@ -150,17 +150,6 @@ class Client:
     def notes(self, item: Item) -> Iterator[Note]:
         return map(Note.of, self.api.pages(f"{item.kind}/{item.iid}/notes"))
 
-    def ensure_note(self, item: Item, topic: str, body: str) -> Note:
-        """Our one comment on that topic, written or brought up to date."""
-        mark, path = f"<!-- flakefix:note {_part(topic)} -->\n", f"{item.kind}/{item.iid}/notes"
-        text = inert(mark + body).rstrip()
-        old = next(
-            (note for note in self.notes(item) if note.author == self.me.id and note.body.startswith(mark)), None
-        )
-        if old is None:
-            return Note.of(self.api.write("POST", path, {"body": text}))
-        return old if old.body == text else Note.of(self.api.write("PUT", f"{path}/{old.id}", {"body": text}))
-
     # The generic package registry. A package's name starts with `flakefix`.
 
     def package_versions(self, name: str) -> Iterator[str]:

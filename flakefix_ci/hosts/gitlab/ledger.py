@@ -1,18 +1,18 @@
 """Our merge requests and issues about flaky tests. Their markers are all that one job leaves for the next."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
 from flakefix_ci.domain.reports import plain_name
 from flakefix_ci.hosts.gitlab import marker
 from flakefix_ci.hosts.gitlab.client import Client
+from flakefix_ci.hosts.gitlab.posting import LABEL, own_items
 from flakefix_ci.hosts.gitlab.transport import ApiError
 from flakefix_ci.hosts.gitlab.values import Item, Kind
 from flakefix_ci.workspace import BRANCH_PREFIX
 
-LABEL = "flakefix"
 _KIND = "flake"
 _START, _END = "<!-- flakefix:status -->", "<!-- /flakefix:status -->"
 _STATUS = re.compile(f"^{_START}\r?$.*?^{_END}(?=\r?$)", re.MULTILINE | re.DOTALL)
@@ -61,7 +61,7 @@ class Record:
 
 
 def description(progress: Progress, status: str, body: str) -> str:
-    return "\n\n".join([marker.write(_KIND, asdict(progress)), *[_status(status)] * bool(status), body])
+    return "\n\n".join([marker.write(_KIND, asdict(progress)), *([_status(status)] if status else []), body])
 
 
 def _status(text: str) -> str:
@@ -73,42 +73,15 @@ class Ledger:
         self._client = client
 
     def records(self, kind: Kind, **filters: object) -> list[Record]:
-        """Newest first, and read anew each time.
-
-        A stranger cannot set a label or push our branches, so cannot forge one. The label outlives a rotated
-        token's user, and the author outlives a removed label.
-        """
-        client = self._client
-        marks = ({"labels": LABEL}, {"author_id": client.me.id})
+        """Newest first, and read anew each time."""
         try:
-            items = {
-                item.iid: item
-                for mark in marks
-                for item in client.items(kind, scope="all", **mark, **filters)
-                if kind == "issues" or (item.branch.startswith(BRANCH_PREFIX) and not item.from_fork)
-            }
+            items = own_items(self._client, kind, LABEL, **filters)
         except ApiError as error:
             if (kind, error.status) != ("issues", 403):  # A project may have issues turned off.
                 raise
             return []
-        return [record for iid in sorted(items, reverse=True) for record in parse(items[iid])]
-
-    def open(self, kind: Kind, text: str, is_same: Callable[[Record], bool], **fields: object) -> tuple[Item, bool]:
-        """The item, and whether it is the one that we asked for. A simultaneous job may have been first."""
-        client = self._client
-        try:
-            item = client.create(kind, description=text, labels=LABEL, **fields)
-        except ApiError as error:
-            found = self.records(kind, state="opened") if error.uncertain or error.status == 409 else []
-            if not (same := next(filter(is_same, found), None)):
-                raise
-            return same.item, same.progress.job == client.context.job
-        twins = [each.item for each in self.records(kind, state="opened") if is_same(each)]
-        # GitLab refuses a second request from one branch, but takes any issue.
-        if kind == "issues" and twins and twins[-1].iid < item.iid:
-            client.update(item, description=f"The same as {twins[-1].reference}.", state_event="close")
-            return twins[-1], False
-        return item, True
+        ours = (x for x in items if kind == "issues" or (x.branch.startswith(BRANCH_PREFIX) and not x.from_fork))
+        return [record for item in ours for record in parse(item)]
 
     def amend(self, item: Item, progress: Progress, status: str | None = None, **fields: object) -> Item:
         """Change our marker and status, and keep whatever else the description holds by now."""

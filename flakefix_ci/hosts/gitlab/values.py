@@ -31,6 +31,11 @@ class User:
     email: str = ""
     """For commits. GitLab gives it only for the token's own user."""
 
+    @property
+    def identity(self) -> tuple[str, str] | None:
+        """The name and address on its commits."""
+        return (self.name or self.username, self.email) if self.email else None
+
     @classmethod
     def of(cls, data: _Json) -> Self:
         return cls(

@@ -8,10 +8,10 @@ from typing import Literal
 
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.reports import plain_name
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.evidence import Evidence
 from flakefix_ci.hosts.gitlab.history import troubles
 from flakefix_ci.hosts.gitlab.ledger import Progress
-from flakefix_ci.hosts.gitlab.shift import Shift
 from flakefix_ci.hosts.gitlab.survey import Red, Survey
 from flakefix_ci.hosts.gitlab.transport import ApiError
 from flakefix_ci.hosts.gitlab.values import Build, Item, Pipeline, family
@@ -47,7 +47,7 @@ class _Ended(Exception):
 class Verification:
     def __init__(
         self,
-        shift: Shift,
+        ci_job: CiJob,
         branch: str,
         progress: Progress,
         recorder: Recorder,
@@ -55,16 +55,16 @@ class Verification:
         open_draft: Callable[[Verdict], Item],
     ) -> None:
         """`open_draft` is called only if the project runs no pipeline without a merge request."""
-        self._shift, self._client, self._branch, self._progress = shift, shift.client, branch, progress
+        self._ci_job, self._client, self._branch, self._progress = ci_job, ci_job.client, branch, progress
         self._recorder, self._request, self._open_draft = recorder, request, open_draft
         self._origin = cache(
-            lambda: shift.history.read(shift.client.builds(progress.origin)) if progress.origin else []
+            lambda: ci_job.history.read(ci_job.client.builds(progress.origin)) if progress.origin else []
         )
         self._is_ours = cache(self._merges_our_commit)
         self._known = cache(self._known_troubles)
         self._pipelines: list[Pipeline] = []
         self._survey = self._new_survey()
-        self._refusals: dict[str, str] = {} if shift.client.context.job_token else {"pipeline": "no job token"}
+        self._refusals: dict[str, str] = {} if ci_job.client.context.job_token else {"pipeline": "no job token"}
         self._watched: set[int] = set()
         self._greens_at_retry = -1
 
@@ -83,12 +83,12 @@ class Verification:
         return self.verdict("verified")
 
     def verdict(self, state: _State, reason: str = "", red: Evidence | None = None) -> Verdict:
-        survey, needed = self._survey, self._shift.settings.greens
+        survey, needed = self._survey, self._ci_job.settings.greens
         greens, cautions = tuple(each.build for each in survey.greens), tuple(dict.fromkeys(survey.cautions))
         return Verdict(state, reason, self._progress.commit, needed, greens, tuple(self._pipelines), cautions, red)
 
     def _wait(self) -> None:
-        clock, settings = self._client.clock, self._shift.settings
+        clock, settings = self._client.clock, self._ci_job.settings
         served, reported, poll = clock.now(), -1, 1.0
         while True:
             survey = self._look()
@@ -99,7 +99,7 @@ class Verification:
                 return
             if survey.running or not survey.active:
                 served = clock.now()
-            if self._shift.time_left < poll:
+            if self._ci_job.time_left < poll:
                 self._leave("The job's time ended before the pipelines did.")
             if clock.now() - served > settings.gitlab.max_pending:
                 self._leave(
@@ -201,20 +201,20 @@ class Verification:
         """Queue the runs that are missing. They go ahead once we are gone, and a later job only has to read them."""
         survey = self._survey
         with contextlib.suppress(_Ended, ApiError):
-            for queued in range(self._shift.settings.greens - len(survey.greens) - len(survey.active)):
+            for queued in range(self._ci_job.settings.greens - len(survey.greens) - len(survey.active)):
                 self._check_allowance(survey.runs + queued)
                 self._start()
         raise _Ended("verifying", reason)
 
     def _check_allowance(self, runs: int) -> None:
-        most = self._shift.settings.gitlab.max_pipelines
+        most = self._ci_job.settings.gitlab.max_pipelines
         if runs >= most:
             raise _Ended("unverifiable", f"This commit has had its {most} runs (`gitlab.max_pipelines`).")
-        if self._shift.started >= most:
+        if self._ci_job.started >= most:
             raise _Ended("verifying", f"This job has started its {most} runs (`gitlab.max_pipelines`).")
 
     def _count(self, kind: str, url: str) -> None:
-        self._shift.started += 1
+        self._ci_job.started += 1
         self._recorder.emit("pipeline-started", kind=kind, url=url)
 
     def _cancel(self, pipeline: Pipeline) -> None:
@@ -227,14 +227,14 @@ class Verification:
         return self._progress.commit in (merge.parents if merge else (sha,))
 
     def _new_survey(self) -> Survey:
-        return Survey(self._progress, self._shift.reader, lambda trouble: trouble in self._known(), self._expected)
+        return Survey(self._progress, self._ci_job.reader, lambda trouble: trouble in self._known(), self._expected)
 
     def _known_troubles(self) -> Set[str]:
-        shift = self._shift
+        ci_job = self._ci_job
         records = [
-            record for kind in ("merge_requests", "issues") for record in shift.ledger.records(kind, state="opened")
+            record for kind in ("merge_requests", "issues") for record in ci_job.ledger.records(kind, state="opened")
         ]
-        seen = (troubles(each) for each in (*self._origin(), *shift.history.failures) if not each.outage)
+        seen = (troubles(each) for each in (*self._origin(), *ci_job.history.failures) if not each.outage)
         names = (name for each in records for name in (*each.progress.tests, each.progress.entry))
         return set(map(plain_name, names)).union(*seen)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from flakefix_ci.agents import Crew, Image, Task, Tool, ToolError
+from flakefix_ci.agents import AgentPool, Image, Task, Tool, ToolError
 from flakefix_ci.config import Agents, Role
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.journal import Journal, read_events
@@ -25,8 +25,8 @@ EDITOR = Role(tools=("Read", "Grep", "Glob", "Edit", "Write"))
 TOKEN = "a-made-up-gitlab-token"
 
 
-def crew(tmp_path, **settings):
-    return Crew(Agents(**settings), Journal(tmp_path / "run"), tmp_path / "repo")
+def pool(tmp_path, **settings):
+    return AgentPool(Agents(**settings), Journal(tmp_path / "run"), tmp_path / "repo")
 
 
 def task(**fields):
@@ -51,7 +51,7 @@ def test_an_answer_with_images_and_tools_is_recorded_without_secrets(model, tmp_
 
     tool = Tool("look", "Look at a page.", {"type": "object", "properties": {"page": {"type": "string"}}}, look)
     model.script("selector/a", call("look", page="home"), call("look", page="missing"), answer(CHOICE))
-    team = crew(tmp_path)
+    team = pool(tmp_path)
     got = team.run(task(text=f"Log: {TOKEN} \udc80", focus="a", tools=(tool,), images=(Image(PIXEL),)))
 
     assert (got.status, got.value) == ("answered", CHOICE)
@@ -106,7 +106,7 @@ def test_an_agent_stays_in_its_folder_and_the_repository_cannot_steer_it(model, 
         answer(CHOICE),
     )
     text = f"@{tmp_path}/outside.txt"
-    got = crew(tmp_path).run(task(text=text, settings=EDITOR, cwd=repo, writable=("tests/",), refusal=refusal))
+    got = pool(tmp_path).run(task(text=text, settings=EDITOR, cwd=repo, writable=("tests/",), refusal=refusal))
 
     assert got.status == "answered"
     sent = json.dumps(model.asked("selector")[0].body)
@@ -129,7 +129,7 @@ def test_each_agent_fails_on_its_own(model, tmp_path):
     tasks = [task(focus=name) for name in ("mends", "invalid", "prose", "throttled", "overloaded")]
     tasks.append(task(focus="wanders", settings=Role(turns=2, tools=("Glob",))))
 
-    got = crew(tmp_path, retries=1).run_all(tasks)
+    got = pool(tmp_path, retries=1).run_all(tasks)
 
     assert [each.status for each in got] == ["answered", "no-answer", "no-answer", "answered", "unavailable", "turns"]
     assert sum(each.name == "selector/overloaded" for each in model.requests) == 2
@@ -137,9 +137,9 @@ def test_each_agent_fails_on_its_own(model, tmp_path):
         got[4].require()
 
 
-def test_a_bad_key_is_not_retried_and_stops_the_crew(model, tmp_path):
+def test_a_bad_key_is_not_retried_and_stops_the_pool(model, tmp_path):
     model.always("*", error(401))
-    team = crew(tmp_path, retries=10)
+    team = pool(tmp_path, retries=10)
     assert team.run(task()).status == "no-access"
     asked = len(model.requests)
     assert asked <= 3
@@ -149,14 +149,14 @@ def test_a_bad_key_is_not_retried_and_stops_the_crew(model, tmp_path):
 
 def test_a_stall_ends_at_the_timeout_and_leaves_no_process(model, tmp_path):
     model.always("*", stall())
-    got = crew(tmp_path).run(task(settings=Role(timeout=6)))
+    got = pool(tmp_path).run(task(settings=Role(timeout=6)))
     assert got.status == "timeout"
     assert not children()
 
 
 def test_a_spent_budget_stops_the_agent_and_those_after_it(model, tmp_path):
     model.script("selector", call("Glob", pattern="*").costing(100_000))
-    team = crew(tmp_path, dollars=0.01)
+    team = pool(tmp_path, dollars=0.01)
     got = team.run(task(settings=Role(tools=("Glob",))))
     assert (got.status, len(model.requests)) == ("budget", 1)
     assert got.cost_usd > 0.01
@@ -170,7 +170,7 @@ def test_cancelling_leaves_no_process_and_keeps_the_cost(model, tmp_path):
         return stall()
 
     model.script("selector", call("Glob", pattern="*"), cancel)
-    team = crew(tmp_path)
+    team = pool(tmp_path)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -184,4 +184,4 @@ def test_cancelling_leaves_no_process_and_keeps_the_cost(model, tmp_path):
 
 def test_a_silent_stream_is_given_up_long_before_the_timeout(model, tmp_path):
     model.always("*", stall())
-    assert crew(tmp_path, stall=1, retries=0).run(task()).status == "unavailable"
+    assert pool(tmp_path, stall=1, retries=0).run(task()).status == "unavailable"

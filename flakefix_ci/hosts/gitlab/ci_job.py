@@ -1,5 +1,7 @@
 """What all the work of one CI job shares: its connections, its caps and its deadline."""
 
+from pathlib import Path
+
 from flakefix_ci.config import Settings
 from flakefix_ci.hosts.gitlab.client import Client
 from flakefix_ci.hosts.gitlab.evidence import Reader
@@ -11,7 +13,7 @@ from flakefix_ci.workspace import Remote, Repository
 _RESERVE = 120.0
 
 
-class Shift:
+class CiJob:
     def __init__(self, client: Client, repository: Repository, settings: Settings) -> None:
         self.client, self.repository, self.settings = client, repository, settings
         self.context = context = client.context
@@ -27,6 +29,15 @@ class Shift:
     @property
     def time_left(self) -> float:
         return self.context.ends - self.reserve - self.client.clock.now()
+
+    @property
+    def runs_dir(self) -> Path:
+        return self.settings.runs_dir or self.repository.root / "flakefix-runs"
+
+    @property
+    def asked(self) -> bool:
+        """Whether a person started it for a test or a job of their choice."""
+        return bool(self.settings.gitlab.test or self.settings.gitlab.job or self.context.manual)
 
     @property
     def may_write(self) -> bool:

@@ -7,10 +7,10 @@ from typing import Literal
 
 from pathspec import GitIgnoreSpec
 
-from flakefix_ci.agents import Answer, Crew
+from flakefix_ci.agents import AgentPool, Answer
 from flakefix_ci.config import Settings
 from flakefix_ci.domain.errors import UsageError
-from flakefix_ci.hosts.gitlab.shift import Shift
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.journal import Journal
 from flakefix_ci.report.terminal import Progress
 from flakefix_ci.upkeep.memory import Folder, Memory, Registry
@@ -56,37 +56,37 @@ def matcher(patterns: Sequence[str], setting: str) -> Callable[[str], bool]:
         raise UsageError(f"Bad pattern in `{setting}` ({error}). Write it as in a .gitignore file.") from error
 
 
-class Visit:
+class RunContext:
     def __init__(
         self,
         agent: str,
         repository: Repository,
         settings: Settings,
-        shift: Shift | None = None,
+        ci_job: CiJob | None = None,
         *,
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> None:
-        """With a `shift`, the work is for GitLab."""
-        self.agent, self.repository, self.settings, self.shift = agent, repository, settings, shift
+        """With a `ci_job`, the work is for GitLab."""
+        self.agent, self.repository, self.settings, self.ci_job = agent, repository, settings, ci_job
         self.dry_run, self._progress = dry_run, progress
         self.history, self.head = History(repository), repository.head()
         self.ignored = matcher(settings.upkeep.ignore, "upkeep.ignore")
-        self.started: Crew | None = None
+        self.started: AgentPool | None = None
         """None until there is work for a model. So an idle tick needs no key, and leaves no run folder."""
 
     @property
-    def crew(self) -> Crew:
+    def pool(self) -> AgentPool:
         if self.started is None:
             # In a folder of their own, so that the dashboard does not take one for the latest repair.
-            runs_dir = (self.settings.runs_dir or self.repository.git_dir / "flakefix") / "upkeep"
+            runs_dir = (self.settings.runs_dir or self.repository.runs_dir) / "upkeep"
             journal = Journal.create(runs_dir, self.agent)
             if self._progress:
                 journal.subscribe(self._progress)
             agents = self.settings.agents
-            if self.shift:
-                agents = replace(agents, time=max(0, min(agents.time, self.shift.time_left)))
-            self.started = Crew(agents, journal, self.repository.root)
+            if self.ci_job:
+                agents = replace(agents, time=max(0, min(agents.time, self.ci_job.time_left)))
+            self.started = AgentPool(agents, journal, self.repository.root)
         return self.started
 
     @cached_property
@@ -94,15 +94,15 @@ class Visit:
         return self.memory_of(self.agent)
 
     def memory_of(self, name: str) -> Memory:
-        store = Registry(self.shift.client) if self.shift else Folder(self.repository.git_dir / "flakefix-upkeep")
+        store = Registry(self.ci_job.client) if self.ci_job else Folder(self.repository.git_dir / "flakefix-upkeep")
         return Memory(store, name, read_only=self.dry_run)
 
     def start(self, since: str | None, covered: str | None, first: int) -> str:
         """The commit after which the work begins; HEAD if nothing is new. A first run goes back `first` commits."""
         if covered == self.head and not since:
             return self.head
-        if self.shift and self.history.shallow:
-            self.shift.remote.fetch(self.shift.context.default_branch, whole=True)
+        if self.ci_job and self.history.shallow:
+            self.ci_job.remote.fetch(self.ci_job.context.default_branch, whole=True)
         if since:
             if fork := self.history.fork(self.repository.resolve(since), self.head):
                 return fork

@@ -12,8 +12,8 @@ from flakefix_ci.domain.errors import OutOfTime
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.trials import Condition, Uses, Watch
 from flakefix_ci.lab.wording import describe
-from flakefix_ci.repair.desk import Desk
-from flakefix_ci.repair.excerpts import around, excerpt, log_excerpt
+from flakefix_ci.repair.agents.checkout import Checkout
+from flakefix_ci.repair.agents.excerpts import around, excerpt, log_excerpt
 from flakefix_ci.repair.job import Job
 
 _SOURCE_LIMIT = 50_000
@@ -26,7 +26,7 @@ _MENTION = re.compile(r'(?<![\w./@-])([\w./@-]{1,300}\.\w{1,6})(?::|", line )(\d
 _SEARCHED_FILES = 2_000
 
 
-def recon(job: Job, result: Result, desk: Desk) -> str:
+def recon(job: Job, result: Result, checkout: Checkout) -> str:
     failure = job.failure
     found = result.diagnosis.reproduction if result.diagnosis else None
     log = log_excerpt(failure.log, _short_name(job, failure.test), failure.message, _LOG_LIMIT)
@@ -43,8 +43,8 @@ def recon(job: Job, result: Result, desk: Desk) -> str:
         ("files whose code ran during the test", "\n".join(executed), 3_000),
         ("product code that may be edited, beside tests", "\n".join(job.bench.suite.allowlist) or "none", 2_000),
     ]
-    mentioned = _mentions(f"{seen}\n{failure.details}\n{log}", desk)
-    sources = _sources(job, desk, (failure.test, *(found.culprits[:3] if found else ())), mentioned, executed)
+    mentioned = _mentions(f"{seen}\n{failure.details}\n{log}", checkout)
+    sources = _sources(job, checkout, (failure.test, *(found.culprits[:3] if found else ())), mentioned, executed)
     return "\n\n".join(["# Dossier", *(quoted(*each) for each in sections if each[1].strip()), *sources])
 
 
@@ -86,10 +86,10 @@ def _short_name(job: Job, test: str) -> str:
     return case.names[-1] if case and case.names else re.split("::| > ", test.partition("[")[0])[-1]
 
 
-def _mentions(text: str, desk: Desk) -> dict[str, list[int]]:
+def _mentions(text: str, checkout: Checkout) -> dict[str, list[int]]:
     """The project's files and lines in a stack trace. CI names them from other roots, and Java by name alone."""
     by_name: dict[str, list[str]] = {}
-    for path in sorted(desk.files):
+    for path in sorted(checkout.files):
         by_name.setdefault(path.rpartition("/")[2], []).append(path)
     found: dict[str, list[int]] = {}
     for given, line in _MENTION.findall(text[:100_000]):
@@ -103,36 +103,36 @@ def _mentions(text: str, desk: Desk) -> dict[str, list[int]]:
     return found
 
 
-def _file_of(job: Job, desk: Desk, test: str) -> str:
+def _file_of(job: Job, checkout: Checkout, test: str) -> str:
     if not job.obstacle:
         case = job.bench.inventory.by_id.get(test)
         return case.file if case else ""
-    if job.failure.file in desk.files:
+    if job.failure.file in checkout.files:
         return job.failure.file
     # The report does not say. Of the test files that hold its name, take the one whose path is most like its id.
     words, name = set(re.findall(r"\w+", test)), _short_name(job, test)
-    candidates = sorted(filter(job.allowlist.is_test, desk.files))
+    candidates = sorted(filter(job.allowlist.is_test, checkout.files))
     candidates.sort(key=lambda path: -len(words.intersection(re.findall(r"\w+", path))))
-    return next((path for path in candidates[:_SEARCHED_FILES] if name in desk.text(path)), "")
+    return next((path for path in candidates[:_SEARCHED_FILES] if name in checkout.text(path)), "")
 
 
 def _sources(
     job: Job,
-    desk: Desk,
+    checkout: Checkout,
     tests: Sequence[str],
     mentioned: Mapping[str, list[int]],
     executed: Mapping[str, frozenset[int]],
 ) -> Iterator[str]:
     """The test, its culprits, the stack trace's files, their set-up files, then the code that ran."""
-    homes = {test: _file_of(job, desk, test) for test in tests}
+    homes = {test: _file_of(job, checkout, test) for test in tests}
     folders = {folder for path in homes.values() for folder in PurePosixPath(path).parents}
-    beside = (path for path in map(PurePosixPath, desk.files) if path.parent in folders)
+    beside = (path for path in map(PurePosixPath, checkout.files) if path.parent in folders)
     support = sorted((str(path) for path in beside if any(fnmatchcase(path.name, each) for each in _SUPPORT)), key=len)
     left = _SOURCE_LIMIT
     for path in dict.fromkeys([*homes.values(), *list(mentioned)[:4], *reversed(support), *executed]):
         if left < 1_000:
             return
-        if not (text := desk.text(path)):
+        if not (text := checkout.text(path)):
             continue
         lines = text.split("\n")
         names = [_short_name(job, test) for test, home in homes.items() if home == path]

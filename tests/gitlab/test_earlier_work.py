@@ -76,14 +76,14 @@ def test_of_two_simultaneous_jobs_the_first_push_wins(serve, visit):
     gitlab = serve()
     first, second = visit(gitlab, greens=1), visit(gitlab, greens=1)
 
-    push = second.shift.remote.push
+    push = second.ci_job.remote.push
 
     def overtaken(*args, **options):
         first.timer.on_sleep = lambda: (declined(visit(gitlab), "is verifying"), gitlab.wait())
         first.fix(patch("first\n"))
         push(*args, **options)
 
-    second.shift.remote.push = overtaken
+    second.ci_job.remote.push = overtaken
     assert second.fix(patch("second\n")).outcome == "nothing-to-do"
     (request,) = gitlab.merge_requests
     assert gitlab.repository.read(request.sha, FILE) == b"first\n"
@@ -179,7 +179,7 @@ def test_a_request_to_another_target_keeps_its_branch(proposed, visit, state):
     job = visit(proposed, greens=1)
     result = job.fix(patch("newer\n"))
     assert (result.outcome, result.branch) == ("verified", branch_name(TEST, "main"))
-    assert job.shift.client.tip(BRANCH).sha == tip
+    assert job.ci_job.client.tip(BRANCH).sha == tip
     declined(job, "!2 already offers a fix")
 
 

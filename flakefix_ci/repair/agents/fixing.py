@@ -12,8 +12,8 @@ from flakefix_ci.domain.text import one_line
 from flakefix_ci.domain.trials import Condition
 from flakefix_ci.guards import confine
 from flakefix_ci.lab.wording import describe
-from flakefix_ci.repair.casework import Casework, objections
-from flakefix_ci.repair.inquiry import LENSES, Lead
+from flakefix_ci.repair.agents.inquiry import LENSES, Lead
+from flakefix_ci.repair.agents.investigation import Investigation, objections
 
 _ONLY_OF_A_WHOLE_PATCH = ("substance", "waits")
 _MOST_REVIEWED = 100_000
@@ -32,9 +32,9 @@ class OutOfReach(Exception):
 
 
 class Fixer:
-    def __init__(self, case: Casework, lead: Lead | None) -> None:
+    def __init__(self, case: Investigation, lead: Lead | None) -> None:
         """Without a lead, it works alone."""
-        self.case, self.lead, self.settings = case, lead, case.crew.settings
+        self.case, self.lead, self.settings = case, lead, case.pool.settings
         self.checkpoint = Patch(author="agents")
         self.lesson = ""
         """A line for the project's notes."""
@@ -87,7 +87,7 @@ class Fixer:
     def _step(self, name: str, order: str, last: bool) -> None:
         case, journal = self.case, self.case.job.journal
         patch, checks, feedback = self.checkpoint, list[Check](), ""
-        case.desk.reset(patch)
+        case.checkout.reset(patch)
         why = f"it still failed its checks after {self.settings.tries} tries."
         for try_ in range(1, self.settings.tries + 1):
             [answer] = case.ask(self._task(order, patch, feedback))
@@ -108,7 +108,7 @@ class Fixer:
             if said and not feedback:
                 self.lesson = said.get("lesson") or self.lesson
                 return self._keep(patch, name)
-        case.desk.reset(self.checkpoint)
+        case.checkout.reset(self.checkpoint)
         journal.emit("rollback", cycle=case.cycle, step=name, commit=self._commit, why=why)
         raise NotSolved(f"Not solved at {name}: {why}", patch, checks)
 
@@ -127,7 +127,7 @@ class Fixer:
             text,
             self.settings.fixer,
             prompts=("fixer", *(f"lens-{lens}" for lens in lenses)),
-            cwd=case.desk.root,
+            cwd=case.checkout.root,
             writable=("*",),
             refusal=case.job.allowlist.refusal,
             tools=(Tool("run", "Run one of the project's commands on your edits.", choice, self._run),)
@@ -138,21 +138,21 @@ class Fixer:
         case, line = self.case, arguments["command"]
         if line not in self.settings.commands:
             return "That is not one of the project's commands."
-        finished = case.job.bench.shell(line, confine(case.desk.changes(), case.job.allowlist)[0])
+        finished = case.job.bench.shell(line, confine(case.checkout.changes(), case.job.allowlist)[0])
         ending = "It timed out." if finished.status is None else f"Exit status {finished.status}."
         return f"{ending}\n{quoted('output', finished.output, 12_000)}"
 
     def _collect(self, said: dict[str, Any] | None) -> tuple[Patch, list[Check]]:
         """The fixer's edits as a patch, without any that it should not have been able to make."""
         case = self.case
-        patch, reverted = confine(case.desk.changes(), case.job.allowlist)
+        patch, reverted = confine(case.checkout.changes(), case.job.allowlist)
         checks = [Check("paths", "failed", f"Reverted, as not editable: {', '.join(reverted)}")] if reverted else []
         try:
             case.diff(patch)
         except UsageError as error:
             patch, checks = self.checkpoint, [Check("paths", "failed", f"Your edits were reverted. {error}")]
         if checks:
-            case.desk.reset(patch)
+            case.checkout.reset(patch)
         said = said or {"title": "An unfinished change", "reason": ""}
         return Patch(
             patch.edits, one_line(said["title"], 72), said["reason"], "agents", said.get("caution", "")

@@ -10,8 +10,8 @@ from flakefix_ci.agents.gate import is_hidden
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Hypothesis
 from flakefix_ci.domain.patches import Edit, Patch
-from flakefix_ci.repair.casework import Casework
-from flakefix_ci.repair.predictions import Predictions
+from flakefix_ci.repair.agents.investigation import Investigation
+from flakefix_ci.repair.agents.predictions import Predictions
 
 LENSES = ("isolation", "infrastructure", "timing")
 _STANDING = {"confirmed": 3, "holds": 2, "unchecked": 1, "doubtful": 0}
@@ -54,22 +54,23 @@ class Lead:
         return quoted(label, "\n".join(lines))
 
 
-def investigate(case: Casework) -> list[Lead]:
+def investigate(case: Investigation) -> list[Lead]:
     case.job.phase("investigate")
-    text, role = case.briefing("Find the cause."), case.crew.settings.investigator
+    text, role = case.briefing("Find the cause."), case.pool.settings.investigator
     tasks = [
-        Task("investigator", text, role, lens, ("investigator", f"lens-{lens}"), cwd=case.desk.root) for lens in LENSES
+        Task("investigator", text, role, lens, ("investigator", f"lens-{lens}"), cwd=case.checkout.root)
+        for lens in LENSES
     ]
     answers = zip(LENSES, case.ask(*tasks), strict=True)
     return [_lead(case, lens, each.value) for lens, each in answers if each.value and each.value["steps"]]
 
 
-def _lead(case: Casework, lens: str, value: dict[str, Any]) -> Lead:
+def _lead(case: Investigation, lens: str, value: dict[str, Any]) -> Lead:
     """The answer, with what code can check of it."""
-    desk = case.desk
+    checkout = case.checkout
 
     def path(given: str) -> str:
-        return posixpath.normpath(given.strip().removeprefix(f"{desk.root}/"))
+        return posixpath.normpath(given.strip().removeprefix(f"{checkout.root}/"))
 
     places = [(path(each["file"]), int(each["line"])) for each in value["places"]]
     sketch = [{**each, "file": path(each["file"])} for each in value.get("sketch", ())]
@@ -84,13 +85,13 @@ def _lead(case: Casework, lens: str, value: dict[str, Any]) -> Lead:
         *(each["file"] for each in sketch if each["old"]),
         *(file for file in files if file not in map(path, value.get("new_files", ()))),
     ]
-    if invented := sorted(set(must_exist) - desk.files):
+    if invented := sorted(set(must_exist) - checkout.files):
         lead.remark(f"It names files that do not exist: {', '.join(invented)}.", verdict="refuted")
     elif not places:
         lead.remark("It names no line of the code.", verdict="refuted")
     else:
         for file, line in places:
-            if line > desk.text(file).count("\n") + 1:
+            if line > checkout.text(file).count("\n") + 1:
                 lead.sound = False
                 lead.remark(f"{file} has no line {line}.")
         if sketch:
@@ -98,19 +99,19 @@ def _lead(case: Casework, lens: str, value: dict[str, Any]) -> Lead:
     return lead
 
 
-def _check_sketch(case: Casework, lead: Lead, sketch: Sequence[dict[str, str]]) -> None:
+def _check_sketch(case: Investigation, lead: Lead, sketch: Sequence[dict[str, str]]) -> None:
     contents: dict[str, bytes] = {}
     try:
         for change in sketch:
             if is_hidden(file := change["file"]):  # the diff would show what it holds
                 raise UsageError(f"{file} is closed to agents")
-            content = contents.get(file, case.desk.read(file) or b"")
+            content = contents.get(file, case.checkout.read(file) or b"")
             end = b"\r\n" if b"\r\n" in content else b"\n"
             old, new = (end.join(change[key].encode(errors="replace").split(b"\n")) for key in ("old", "new"))
             if old and content.count(old) != 1:
                 raise UsageError(f"the text to replace is in {file} {content.count(old)} times")
             contents[file] = content.replace(old, new) if old else content + new
-        patch = Patch(tuple(Edit(file, case.desk.read(file), content) for file, content in contents.items()))
+        patch = Patch(tuple(Edit(file, case.checkout.read(file), content) for file, content in contents.items()))
         diff = case.diff(patch)
     except UsageError as error:
         lead.sound = False
@@ -123,7 +124,7 @@ def _check_sketch(case: Casework, lead: Lead, sketch: Sequence[dict[str, str]]) 
             lead.remark(f"Its sketch fails the `{check.name}` guard: {check.detail}")
 
 
-def cross_check(case: Casework, leads: Sequence[Lead], predictions: Predictions) -> None:
+def cross_check(case: Investigation, leads: Sequence[Lead], predictions: Predictions) -> None:
     if not (alive := [lead for lead in leads if lead.alive]):
         return
     case.job.phase("cross-check")
@@ -133,7 +134,7 @@ def cross_check(case: Casework, leads: Sequence[Lead], predictions: Predictions)
         rival = LENSES[LENSES.index(focus) - 1]
         text = case.briefing("# The hypothesis to check", lead.quoted(f"by the {focus} investigator"))
         prompts = ("verifier", f"lens-{rival}")
-        tasks.append(Task("verifier", text, case.crew.settings.verifier, focus, prompts, cwd=case.desk.root))
+        tasks.append(Task("verifier", text, case.pool.settings.verifier, focus, prompts, cwd=case.checkout.root))
     for lead, answer in zip(alive, case.ask(*tasks), strict=True):
         if value := answer.value:
             lead.remark(f"Its verifier: {value['reason']}", verdict=value["verdict"], confidence=value["confidence"])
@@ -141,7 +142,7 @@ def cross_check(case: Casework, leads: Sequence[Lead], predictions: Predictions)
         lead.remark(tried.remark, **({"verdict": "confirmed"} if tried.confirmed else {}))
 
 
-def select(case: Casework, leads: Sequence[Lead]) -> Lead | None:
+def select(case: Investigation, leads: Sequence[Lead]) -> Lead | None:
     alive = sorted((lead for lead in leads if lead.alive), key=lambda lead: lead.rank, reverse=True)
     if not alive:
         return None
@@ -150,7 +151,7 @@ def select(case: Casework, leads: Sequence[Lead]) -> Lead | None:
     chosen, how, reason = alive[0], "survivor" if len(alive) == 1 else "consensus", ""
     if len({(lead.category, frozenset(lead.files)) for lead in alive}) > 1:
         listed = (lead.quoted(f"hypothesis {number}") for number, lead in enumerate(alive, 1))
-        [answer] = case.ask(Task("selector", case.briefing("# The hypotheses", *listed), case.crew.settings.selector))
+        [answer] = case.ask(Task("selector", case.briefing("# The hypotheses", *listed), case.pool.settings.selector))
         how = "rank"
         if answer.value and answer.value["choice"] <= len(alive):
             chosen, how, reason = alive[int(answer.value["choice"]) - 1], "selector", answer.value["reason"]

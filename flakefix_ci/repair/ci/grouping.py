@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from flakefix_ci.domain.reports import Entry
-from flakefix_ci.repair.triage import Sighting
+from flakefix_ci.repair.ci.triage import Sighting
 
 CASCADE = 10
 """From this many failures in one job, the first is taken for the cause of the rest."""

@@ -16,12 +16,12 @@ _MAX_SETTINGS_BYTES = 100_000
 
 
 @contextlib.contextmanager
-def open_desk(repository: Repository, base: str) -> Iterator["Desk"]:
+def open_checkout(repository: Repository, base: str) -> Iterator["Checkout"]:
     with Sandbox(repository, base) as sandbox:
-        yield Desk(sandbox, frozenset(repository.files(base)))
+        yield Checkout(sandbox, frozenset(repository.files(base)))
 
 
-class Desk:
+class Checkout:
     def __init__(self, sandbox: Sandbox, tracked: frozenset[str]) -> None:
         self.root, self._sandbox = sandbox.root, sandbox
         self._masked: set[str] = set()

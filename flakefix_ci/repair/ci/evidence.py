@@ -9,9 +9,9 @@ from flakefix_ci.config import Suite
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.hosts.gitlab import ApiError
-from flakefix_ci.hosts.gitlab.shift import Shift
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.values import ACTIVE, family
-from flakefix_ci.repair.triage import Sighting, in_report, triage
+from flakefix_ci.repair.ci.triage import Sighting, in_report, triage
 from flakefix_ci.runners.junit import reports_in
 
 
@@ -36,15 +36,15 @@ def suites_of(job_name: str, suites: Sequence[Suite]) -> list[Suite]:
     return [each for each in suites if is_job(job_name, each.jobs)] or [each for each in suites if not each.jobs]
 
 
-def recon(shift: Shift, pipeline: int, suites: Sequence[Suite]) -> Recon:
+def recon(ci_job: CiJob, pipeline: int, suites: Sequence[Suite]) -> Recon:
     """`suites` are those to work on."""
-    only, context = shift.settings.gitlab.job, shift.context
+    only, context = ci_job.settings.gitlab.job, ci_job.context
     try:
-        builds = [each for each in shift.client.builds(pipeline) if each.id != context.job]
+        builds = [each for each in ci_job.client.builds(pipeline) if each.id != context.job]
     except ApiError as error:
         if context.token or error.status not in (401, 403, 404):
             raise
-        return _in_checkout(shift.repository.root, set(shift.repository.files(shift.repository.head())))
+        return _in_checkout(ci_job.repository.root, set(ci_job.repository.files(ci_job.repository.head())))
     if only and not any(is_job(each.name, [only]) for each in builds):
         names = ", ".join(sorted({family(each.name) for each in builds})[:30])
         raise UsageError(f"This pipeline has no job called {only!r}. Give one of: {names}.")
@@ -53,15 +53,15 @@ def recon(shift: Shift, pipeline: int, suites: Sequence[Suite]) -> Recon:
         if only:
             return is_job(name, [only])
         return not name.startswith(("flakefix", "fix flaky")) and any(
-            each in suites for each in suites_of(name, shift.settings.suites)
+            each in suites for each in suites_of(name, ci_job.settings.suites)
         )
 
-    found = shift.history.read([each for each in builds if watched(each.name)])
+    found = ci_job.history.read([each for each in builds if watched(each.name)])
     if not context.token and not any(each.report.tests for each in found):
-        return _in_checkout(shift.repository.root, set(shift.repository.files(shift.repository.head())))
+        return _in_checkout(ci_job.repository.root, set(ci_job.repository.files(ci_job.repository.head())))
     running = sorted({each.name for each in builds if each.status in ACTIVE and watched(each.name)})
     notes = (f"These jobs have not finished: {', '.join(running[:10])}.",) if running else ()
-    return Recon(*triage(found, shift.history if context.token else None), notes=notes)
+    return Recon(*triage(found, ci_job.history if context.token else None), notes=notes)
 
 
 def _in_checkout(root: Path, tracked: set[str]) -> Recon:

@@ -2,36 +2,36 @@
 
 from dataclasses import replace
 
-from flakefix_ci.agents import Crew
+from flakefix_ci.agents import AgentPool
 from flakefix_ci.agents.prompts import NOTES
 from flakefix_ci.domain.findings import Attempt, Check, Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Host
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.repair import inquiry
-from flakefix_ci.repair.casework import Casework, objections
-from flakefix_ci.repair.desk import open_desk
-from flakefix_ci.repair.dossier import recon
+from flakefix_ci.repair.agents import inquiry
+from flakefix_ci.repair.agents.checkout import open_checkout
+from flakefix_ci.repair.agents.dossier import recon
+from flakefix_ci.repair.agents.fixing import Fixer, NotSolved, OutOfReach
+from flakefix_ci.repair.agents.investigation import Investigation, objections
+from flakefix_ci.repair.agents.predictions import Predictions
 from flakefix_ci.repair.examiner import Examiner
-from flakefix_ci.repair.fixing import Fixer, NotSolved, OutOfReach
 from flakefix_ci.repair.job import Job
-from flakefix_ci.repair.predictions import Predictions
 
 _MOST_IDLE_CYCLES = 2
 
 
 def try_agents(job: Job, host: Host, result: Result, examiner: Examiner) -> Result:
     """`verified` but not yet proposed; `escalated`; or `infrastructure` if the model cannot be reached."""
-    crew = Crew(job.bench.settings.agents, job.journal, job.repository.root)
-    with open_desk(job.repository, job.base) as desk:
-        result = _Team(Casework(job, crew, desk, result), host, examiner).work()
-    return replace(result, cost_usd=crew.cost_usd, spending=tuple(crew.spending))
+    pool = AgentPool(job.bench.settings.agents, job.journal, job.repository.root)
+    with open_checkout(job.repository, job.base) as checkout:
+        result = _Team(Investigation(job, pool, checkout, result), host, examiner).work()
+    return replace(result, cost_usd=pool.cost_usd, spending=tuple(pool.spending))
 
 
 class _Team:
-    def __init__(self, case: Casework, host: Host, examiner: Examiner) -> None:
+    def __init__(self, case: Investigation, host: Host, examiner: Examiner) -> None:
         self.case, self.job, self.host, self.examiner = case, case.job, host, examiner
-        self.settings = case.crew.settings
+        self.settings = case.pool.settings
         self._predictions = Predictions(case.job)
         self._stumble = ""
         """Why the latest cycle gave no fix."""
@@ -49,10 +49,10 @@ class _Team:
             if case.result.attempts and case.result.attempts[-1].proof:
                 return replace(case.result, outcome="verified")
             self.job.journal.emit("cycle-failed", number=cycle, changed=changed, why=self._stumble)
-            if halt := case.crew.halt:
+            if halt := case.pool.halt:
                 return self._ended(halt.detail, outage=halt.status == "no-access")
             # The others can be spared, but without a fixer each further investigation is wasted.
-            needed = case.answers[-1:] if case.crew.spending[-1].role == "fixer" else case.answers
+            needed = case.answers[-1:] if case.pool.spending[-1].role == "fixer" else case.answers
             if all(answer.status == "unavailable" for answer in needed):
                 return self._ended(needed[0].detail, outage=True)
             idle = 0 if changed else idle + 1
@@ -62,7 +62,7 @@ class _Team:
 
     def _brief(self) -> None:
         self.job.phase("recon")
-        self.case.dossier = recon(self.job, self.case.result, self.case.desk)
+        self.case.dossier = recon(self.job, self.case.result, self.case.checkout)
 
     def _cycle(self) -> bool:
         """Whether it came up with a finished patch that had not been tried."""
@@ -102,7 +102,7 @@ class _Team:
         inquiry.cross_check(case, leads, self._predictions)
         if case.result.diagnosis is not known.diagnosis:
             self.examiner = Examiner(self.job, case.result, self.host)
-            case.dossier = recon(self.job, case.result, case.desk)
+            case.dossier = recon(self.job, case.result, case.checkout)
         chosen = inquiry.select(case, leads)
         hypotheses = [lead.hypothesis for lead in leads]
         for hypothesis in hypotheses:

@@ -1,7 +1,7 @@
 """Sorts a pipeline's failures, before anything is spent: flaky, really broken, or the infrastructure's."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from flakefix_ci.domain.findings import Result
@@ -51,6 +51,17 @@ def triage(found: Sequence[Evidence], past: Past | None) -> tuple[list[Sighting]
         if failed and not seen:
             dismissed.append(_testless(failed[-1], recovered=len(failed) < len(attempts)))
     return sightings, dismissed
+
+
+def named(sightings: Sequence[Sighting], test: str) -> list[Sighting]:
+    """Those of the test that a person asked for, who thereby vouches that it is not simply broken."""
+    name = plain_name(test.removeprefix("./"))
+    fitting = [each for each in sightings if plain_name(each.entry.id) == name] or [
+        each for each in sightings if name in plain_name(each.entry.id)
+    ]
+    if len({each.entry.id for each in fitting}) != 1:
+        return [Sighting(Entry(test), "suspect", "It was asked for by name.", Report())]
+    return [replace(each, verdict="suspect") if each.verdict == "broken" else each for each in fitting]
 
 
 def in_report(report: Report) -> list[Sighting]:

@@ -10,22 +10,17 @@ from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.domain.trials import Condition
-from flakefix_ci.hosts.gitlab.host import Paper
-from flakefix_ci.hosts.gitlab.verification import Verdict
+from flakefix_ci.hosts.gitlab.submission import Post
+from flakefix_ci.repair.ci.triage import Sighting
 from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.records import watch_spending
-from flakefix_ci.repair.triage import Sighting
 from flakefix_ci.report.document import document
 from flakefix_ci.report.markdown import render
 
 MOST_LISTED = 200
 
 
-def status(verdict: Verdict) -> str:
-    return render("status.md.j2", verdict=verdict)
-
-
-class Papers:
+class WriteUp:
     def __init__(self, job: Job, group: Sequence[Sighting], others: Sequence[Sighting], job_url: str) -> None:
         """`group` starts with the job's own failure. `others` are the pipeline's remaining ones."""
         self._job, self._lead, self._job_url = job, group[0], job_url
@@ -36,12 +31,10 @@ class Papers:
         """By the id in reports: whether the latest patch cures it. A failure that was not replayed is absent."""
         self._spending = watch_spending(job.journal)  # A draft is written while the loop still runs.
 
-    status = staticmethod(status)
-
     def reported_name(self, test: str) -> str:
         return next((entry.id for entry in self._lead.report.tests if self._ids.get(entry.id) == test), test)
 
-    def request(self, result: Result) -> Paper:
+    def request(self, result: Result) -> Post:
         patch = result.attempts[-1].patch
         if patch not in self._replays:
             self._replays[patch] = self._replay(patch)
@@ -50,12 +43,12 @@ class Papers:
         alike = [self._name(each) for each in self._group if each.entry.id not in self.cured]
         body = self._render("merge_request.md.j2", result, cured=cured, alike=alike)
         title = f"Fix flaky {_short(self._job.failure.test)}: {one_line(patch.title, 120)}"
-        return Paper(title, body, (self._job.failure.test, *[*cured, *alike][:MOST_LISTED]))
+        return Post(title, body, (self._job.failure.test, *[*cured, *alike][:MOST_LISTED]))
 
-    def issue(self, result: Result) -> Paper:
+    def issue(self, result: Result) -> Post:
         alike = list(map(self._name, self._group))
         body = self._render("issue.md.j2", result, cured=[], alike=alike)
-        return Paper(
+        return Post(
             f"Flaky test {_short(self._job.failure.test)}", body, (self._job.failure.test, *alike[:MOST_LISTED])
         )
 
@@ -92,9 +85,6 @@ class Papers:
 
     def _name(self, sighting: Sighting) -> str:
         return self._ids.get(sighting.entry.id) or sighting.entry.id
-
-    def _identify(self, name: str) -> str | None:
-        return self._ids.get(name)
 
     @cached_property
     def _ids(self) -> dict[str, str | None]:

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.hosts.commits import branch_name, made_for
+from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.ledger import Progress, Record
-from flakefix_ci.hosts.gitlab.shift import Shift
+from flakefix_ci.hosts.gitlab.posting import ensure_note
 from flakefix_ci.hosts.gitlab.values import Commit, Item
 from flakefix_ci.workspace import COMMITTER_EMAIL, TRAILER
 
@@ -20,21 +21,21 @@ def trailer(commit: Commit, name: str) -> str:
     return str(found[-1]).strip() if found else ""
 
 
-class Manners:
-    def __init__(self, shift: Shift, progress: Progress, *, asked: bool) -> None:
-        self._shift, self._client, self._progress, self._asked = shift, shift.client, progress, asked
-        self._target = shift.context.default_branch
-        self.branch = branch_name(progress.tests[0])
+class EarlierWork:
+    def __init__(self, ci_job: CiJob, progress: Progress, *, asked: bool, branch: str, pushed: str) -> None:
+        """`branch` and `pushed` are this job's own branch and latest commit, once it has any."""
+        self._ci_job, self._client, self._progress, self._asked = ci_job, ci_job.client, progress, asked
+        self._target = ci_job.context.default_branch
+        self.branch = branch or branch_name(progress.tests[0])
         """`standing` changes it if it holds a fix for another target."""
         self._names = (progress.tests[0], *filter(None, [progress.entry]))
         self.tip: Commit | None = None
         """The branch as `standing` last saw it. A push succeeds only if it is still so."""
-        self.pushed = ""
-        """This job's latest commit."""
+        self._pushed = pushed
 
     def standing(self, patch: str = "", own: Item | None = None) -> Result | None:
         """Why there is nothing to do, if so. `patch` is the fingerprint of what we would offer in the request `own`."""
-        records = self._shift.ledger.records("merge_requests")
+        records = self._ci_job.ledger.records("merge_requests")
         others = [each for each in records if not (own and each.item.iid == own.iid and each.item.state == "opened")]
         return (
             self._requests([each for each in others if each.item.target == self._target], patch)
@@ -44,7 +45,7 @@ class Manners:
         )
 
     def withdrawn(self, patch: str) -> Record | None:
-        records = self._shift.ledger.records("merge_requests", state="closed")
+        records = self._ci_job.ledger.records("merge_requests", state="closed")
         return next(
             (each for each in records if (each.progress.state, each.progress.patch) == ("withdrawn", patch)), None
         )
@@ -61,7 +62,7 @@ class Manners:
                         f"{item.reference} fixed it, and this commit does not have that fix yet.", item
                     )
             elif item.state != "closed":
-                if not covered and self._shift.may_write:
+                if not covered and self._ci_job.may_write:
                     self._join(record)
                 return self._nothing(f"{item.reference} already offers {'a' if covered else 'the same'} fix.", item)
             elif record.progress.state != "withdrawn":
@@ -76,20 +77,22 @@ class Manners:
         """One request a cause: add this test to the one that cures it too."""
         progress = replace(record.progress, tests=(*record.progress.tests, self._names[0]))
         if progress.state != "unknown":
-            self._shift.ledger.amend(record.item, progress)
+            self._ci_job.ledger.amend(record.item, progress)
             names = "\n".join(f"    {' '.join(test.split())}" for test in progress.tests)
-            self._client.ensure_note(record.item, "tests", f"This patch is the fix for each of these tests:\n\n{names}")
+            ensure_note(
+                self._client, record.item, "tests", f"This patch is the fix for each of these tests:\n\n{names}"
+            )
 
     def _failing_commit(self) -> str:
         return self._client.pipeline(self._progress.origin).sha if self._progress.origin else self._progress.base
 
     def _holder(self, records: list[Record]) -> Result | None:
         tip = self._client.tip(self.branch)
-        if tip and not self.pushed and self._is_for_another_target(tip, records):
+        if tip and not self._pushed and self._is_for_another_target(tip, records):
             self.branch = branch_name(self._names[0], self._target)
             tip = self._client.tip(self.branch)
         self.tip = tip
-        if tip is None or tip.sha == self.pushed:
+        if tip is None or tip.sha == self._pushed:
             return None
         signed = tip.committer_email in (self._client.me.email, COMMITTER_EMAIL) and trailer(tip, TRAILER)
         # A fix made on a laptop bears our name too, but no job's.
@@ -97,7 +100,7 @@ class Manners:
         merged = any(each.item.sha == tip.sha and each.item.state == "merged" for each in records)
         if not (merged or (signed and job.isdecimal()) or any(each.progress.commit == tip.sha for each in records)):
             return self._nothing(f"Somebody has pushed to {self.branch}, so it is left alone. Delete it to start anew.")
-        if job.isdecimal() and self._shift.is_busy(int(job)):
+        if job.isdecimal() and self._ci_job.is_busy(int(job)):
             return self._nothing(f"Job {job} is verifying a fix on {self.branch}.")
         for item in self._client.items("merge_requests", source_branch=self.branch, state="opened", scope="all"):
             if not item.from_fork and all(each.item.iid != item.iid for each in records):
@@ -111,12 +114,12 @@ class Manners:
 
     def _cap(self, records: list[Record]) -> Result | None:
         count = sum(each.item.state == "opened" for each in records)
-        if count < self._shift.settings.gitlab.max_open or self.pushed:
+        if count < self._ci_job.settings.gitlab.max_open or self._pushed:
             return None
         return self._nothing(f"{count} merge requests of flakefix's are open. Settle one, or raise `gitlab.max_open`.")
 
     def _issues(self) -> Result | None:
-        for record in self._shift.ledger.records("issues"):
+        for record in self._ci_job.ledger.records("issues"):
             item = record.item
             age = self._client.clock.now() - (item.updated.timestamp() if item.updated else 0)
             if record.covers(*self._names) and (item.state == "opened" or age < CLOSED_ISSUE_DAYS * 86400):

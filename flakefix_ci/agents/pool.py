@@ -31,7 +31,7 @@ RECORD_VERSION = 1
 _SUBJECTS = ("file_path", "pattern", "path")
 
 
-class Crew:
+class AgentPool:
     def __init__(self, settings: Agents, journal: Journal, root: Path) -> None:
         """`root` is the user's checkout, which may hold prompts and notes. The `time` budget starts now."""
         self.settings, self.journal, self._root = settings, journal, root

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from flakefix_ci.agents import Answer, Crew, Task, quoted
+from flakefix_ci.agents import AgentPool, Answer, Task, quoted
 from flakefix_ci.domain.findings import Check, Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.guards import inspect_patch
-from flakefix_ci.repair.desk import Desk
+from flakefix_ci.repair.agents.checkout import Checkout
 from flakefix_ci.repair.job import Job
 
 _SHOWN_ATTEMPTS = 8
@@ -15,10 +15,10 @@ _SHOWN_HYPOTHESES = 12
 
 
 @dataclass
-class Casework:
+class Investigation:
     job: Job
-    crew: Crew
-    desk: Desk
+    pool: AgentPool
+    checkout: Checkout
     result: Result
     """Grows with each experiment, hypothesis and attempt."""
     dossier: str = ""
@@ -27,7 +27,7 @@ class Casework:
     """This cycle's."""
 
     def ask(self, *tasks: Task) -> list[Answer]:
-        answers = self.crew.run_all(tasks)
+        answers = self.pool.run_all(tasks)
         self.answers += answers
         return answers
 

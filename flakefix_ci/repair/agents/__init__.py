@@ -1,0 +1,1 @@
+"""The agents' part of the loop: investigate, cross-check, select, fix and review, in cycles."""
