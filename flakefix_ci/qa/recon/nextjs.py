@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from flakefix_ci.qa.recon.digest import ANY, METHODS, Route, Unresolved
 from flakefix_ci.qa.recon.frameworks.handlers import script_fields
 from flakefix_ci.qa.recon.reading import lowering
+from flakefix_ci.qa.recon.reading.calls import Call
 from flakefix_ci.qa.recon.reading.modules import Modules
 from flakefix_ci.qa.recon.reading.reader import Reader
-from flakefix_ci.qa.recon.reading.values import UNKNOWN, Call, Function, Made, Value
+from flakefix_ci.qa.recon.reading.values import UNKNOWN, Function, Made, Value
 from flakefix_ci.qa.recon.sources import Sources
 
 _EXTENSIONS = ["tsx", "ts", "jsx", "js"]

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from flakefix_ci.qa.recon.digest import Route, Unresolved
 from flakefix_ci.qa.recon.frameworks import django, express, fastapi, fastify, flask
+from flakefix_ci.qa.recon.reading.calls import Call, Native
 from flakefix_ci.qa.recon.reading.modules import Modules
 from flakefix_ci.qa.recon.reading.reader import Reader
-from flakefix_ci.qa.recon.reading.values import Call, Function, Native, Value
+from flakefix_ci.qa.recon.reading.values import Function, Value
 from flakefix_ci.qa.recon.sources import SCRIPTS
 
 _VERB = "get|post|put|patch|delete|all|route|api_route"

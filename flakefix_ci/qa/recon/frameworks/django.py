@@ -7,19 +7,18 @@ from functools import partial
 
 from flakefix_ci.qa.recon.digest import ANY, FORMAT_CONVERTER, FORMAT_REGEX, METHODS, Kind
 from flakefix_ci.qa.recon.frameworks.handlers import declared_fields, endpoint, kind_of, unwrap, upper, verbs_of
+from flakefix_ci.qa.recon.reading.calls import Call, Interpreter, Native
 from flakefix_ci.qa.recon.reading.expressions import force, items
 from flakefix_ci.qa.recon.reading.reader import Reader
 from flakefix_ci.qa.recon.reading.routing import Endpoint, Router
 from flakefix_ci.qa.recon.reading.values import (
     UNKNOWN,
-    Call,
     Class,
     Foreign,
     Function,
     Lazy,
     Made,
     Module,
-    Native,
     Scope,
     Value,
     concatenate,
@@ -62,7 +61,7 @@ def _class_methods(view: Class) -> list[str]:
     return [each for each in METHODS if each in found and each in allowed] or [ANY]
 
 
-def _class_endpoint(reader: Reader, view: Class, method: str, action: str) -> Endpoint:
+def _class_endpoint(reader: Interpreter, view: Class, method: str, action: str) -> Endpoint:
     handler = view.get(action)
     is_rest = any(each.name.startswith("rest_framework") for each in view.foreign_bases())
     form = view.get("serializer_class", view.get("form_class")) if method in ("POST", "PUT", "PATCH") else None
@@ -70,7 +69,7 @@ def _class_endpoint(reader: Reader, view: Class, method: str, action: str) -> En
     return endpoint(reader, method, handler, kind, declared_fields(form))
 
 
-def _endpoints(reader: Reader, given: Value, path: Value) -> list[Endpoint]:
+def _endpoints(reader: Interpreter, given: Value, path: Value) -> list[Endpoint]:
     view = unwrap(given)
     if isinstance(view, Made) and view.maker.last == "as_view":
         view = Class("", [Foreign(view.maker.name.removesuffix(".as_view"))], view.kwargs)
@@ -96,7 +95,7 @@ def _node(call: Call) -> Router:
     return call.reader.table.router(Router("django", {}))
 
 
-def _mount_all(reader: Reader, parent: Router, patterns: Value, prefix: Value, what: str, source: str) -> None:
+def _mount_all(reader: Interpreter, parent: Router, patterns: Value, prefix: Value, what: str, source: str) -> None:
     found = items(patterns)
     for each in found:
         if isinstance(each, Router):
@@ -220,7 +219,7 @@ def add_roots(reader: Reader, files: list[str]) -> None:
             reader.table.doubt(f"the prefix of the URLs in {file}", reason, source)
 
 
-def _patterns(reader: Reader, file: str) -> Value:
+def _patterns(reader: Interpreter, file: str) -> Value:
     return reader.lookup("urlpatterns", reader.load(file))
 
 

@@ -6,19 +6,9 @@ from functools import partial
 
 from flakefix_ci.qa.recon.digest import ANY, METHODS
 from flakefix_ci.qa.recon.frameworks.handlers import endpoint, kind_of, request_fields
+from flakefix_ci.qa.recon.reading.calls import Call, Native
 from flakefix_ci.qa.recon.reading.routing import ELSEWHERE, GAP, Methods, Router
-from flakefix_ci.qa.recon.reading.values import (
-    UNKNOWN,
-    Call,
-    Function,
-    Made,
-    Method,
-    Native,
-    Unknown,
-    Value,
-    flatten,
-    spelling,
-)
+from flakefix_ci.qa.recon.reading.values import UNKNOWN, Function, Made, Method, Unknown, Value, flatten, spelling
 
 VERBS = {name.lower(): name for name in METHODS} | {"all": ANY}
 _PATH_NAME = re.compile(r"path|prefix|root|base|url|mount|endpoint|\.(get|join|replace)$", re.IGNORECASE)

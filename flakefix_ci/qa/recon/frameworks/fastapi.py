@@ -5,19 +5,9 @@ from functools import partial
 
 from flakefix_ci.qa.recon.digest import ANY, METHODS, Kind
 from flakefix_ci.qa.recon.frameworks.handlers import endpoint, kind_of, unwrap, upper, verbs_of
+from flakefix_ci.qa.recon.reading.calls import Call, Native
 from flakefix_ci.qa.recon.reading.routing import ELSEWHERE, Methods, Router, as_path
-from flakefix_ci.qa.recon.reading.values import (
-    OPEN,
-    UNKNOWN,
-    Call,
-    Class,
-    Foreign,
-    Function,
-    Made,
-    Native,
-    Value,
-    spelling,
-)
+from flakefix_ci.qa.recon.reading.values import OPEN, UNKNOWN, Class, Foreign, Function, Made, Value, spelling
 
 _INJECTED = {"Depends", "Security", "Header", "Cookie", "Request", "Response", "BackgroundTasks", "WebSocket"}
 _SCALARS = {"str", "int", "float", "bool", "bytes", "UUID", "date", "datetime", "Decimal", "UploadFile", "EmailStr"}

@@ -8,9 +8,10 @@ from functools import partial
 from flakefix_ci.qa.recon.digest import ANY
 from flakefix_ci.qa.recon.frameworks.express import VERBS, join
 from flakefix_ci.qa.recon.frameworks.handlers import endpoint, kind_of, upper
+from flakefix_ci.qa.recon.reading.calls import Call, Interpreter, Native
 from flakefix_ci.qa.recon.reading.reader import Reader
 from flakefix_ci.qa.recon.reading.routing import Methods, Router
-from flakefix_ci.qa.recon.reading.values import OPEN, UNKNOWN, Call, Foreign, Function, Method, Native, Value, known
+from flakefix_ci.qa.recon.reading.values import OPEN, UNKNOWN, Foreign, Function, Method, Value, known
 from flakefix_ci.qa.recon.sources import ancestors
 
 _LOADED = re.compile(r"(?<!\.d)\.[cm]?[jt]s$")
@@ -104,7 +105,7 @@ def _autoload(router: Router, call: Call, options: Value) -> None:
             _register(parent, call.with_args(exports, {"prefix": prefix}))
 
 
-def _plugin_files(reader: Reader, folder: str) -> list[str]:
+def _plugin_files(reader: Interpreter, folder: str) -> list[str]:
     names = reader.sources.folders.get(folder, [])
     scripts = [name for name in names if _LOADED.search(name) and not re.match(r"[._]?auto_?hooks", name)]
     chosen = [name for name in scripts if name.startswith("index.")] or scripts

@@ -5,19 +5,9 @@ from functools import partial
 
 from flakefix_ci.qa.recon.digest import ANY
 from flakefix_ci.qa.recon.frameworks.handlers import endpoint, kind_of, unwrap, upper, verbs_of
+from flakefix_ci.qa.recon.reading.calls import Call, Native
 from flakefix_ci.qa.recon.reading.routing import ELSEWHERE, Endpoint, Methods, Router
-from flakefix_ci.qa.recon.reading.values import (
-    OPEN,
-    UNKNOWN,
-    Call,
-    Class,
-    Function,
-    Made,
-    Native,
-    Value,
-    concatenate,
-    flatten,
-)
+from flakefix_ci.qa.recon.reading.values import OPEN, UNKNOWN, Class, Function, Made, Value, concatenate, flatten
 
 
 def _join(prefix: str, rule: str) -> str:

@@ -3,7 +3,7 @@
 import re
 
 from flakefix_ci.qa.recon.digest import METHODS, Kind
-from flakefix_ci.qa.recon.reading.reader import Reader
+from flakefix_ci.qa.recon.reading.calls import Interpreter
 from flakefix_ci.qa.recon.reading.routing import Endpoint
 from flakefix_ci.qa.recon.reading.values import Class, Function, Made, Method, Value
 
@@ -69,7 +69,7 @@ def declared_fields(form: Value) -> list[str]:
     return found + [name for name, maker in made.items() if _FIELD.search(maker) and "Submit" not in maker]
 
 
-def request_fields(reader: Reader, handler: Value, method: str) -> list[str]:
+def request_fields(reader: Interpreter, handler: Value, method: str) -> list[str]:
     handler = unwrap(handler)
     if not isinstance(handler, Function):
         return []
@@ -85,7 +85,7 @@ def request_fields(reader: Reader, handler: Value, method: str) -> list[str]:
     return found
 
 
-def endpoint(reader: Reader, method: str, handler: Value, kind: Kind, more: list[str] | None = None) -> Endpoint:
+def endpoint(reader: Interpreter, method: str, handler: Value, kind: Kind, more: list[str] | None = None) -> Endpoint:
     return Endpoint(method, kind, tuple(dict.fromkeys((more or []) + request_fields(reader, handler, method))))
 
 

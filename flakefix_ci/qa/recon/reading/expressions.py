@@ -4,6 +4,7 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
+from flakefix_ci.qa.recon.reading.calls import either
 from flakefix_ci.qa.recon.reading.lowering import Coalesce, Imported, Store
 from flakefix_ci.qa.recon.reading.values import (
     ENVIRONMENT,
@@ -17,7 +18,6 @@ from flakefix_ci.qa.recon.reading.values import (
     Unknown,
     Value,
     concatenate,
-    either,
     is_plain,
     truth,
 )

@@ -4,17 +4,16 @@ import posixpath
 import re
 from functools import partial
 
+from flakefix_ci.qa.recon.reading.calls import Call, Native
 from flakefix_ci.qa.recon.reading.expressions import force, items
 from flakefix_ci.qa.recon.reading.values import (
     ENVIRONMENT,
     MAX_LENGTH,
     OPEN,
     UNKNOWN,
-    Call,
     Class,
     Foreign,
     Module,
-    Native,
     Value,
     concatenate,
     flatten,

@@ -2,15 +2,14 @@
 
 import posixpath
 from functools import partial
-from typing import TYPE_CHECKING
 
 from flakefix_ci.qa.recon.reading import library
+from flakefix_ci.qa.recon.reading.calls import Call, Interpreter
 from flakefix_ci.qa.recon.reading.routing import Router
 from flakefix_ci.qa.recon.reading.values import (
     ENVIRONMENT,
     OPEN,
     UNKNOWN,
-    Call,
     Class,
     Foreign,
     Function,
@@ -22,11 +21,8 @@ from flakefix_ci.qa.recon.reading.values import (
     Value,
 )
 
-if TYPE_CHECKING:
-    from flakefix_ci.qa.recon.reading.reader import Reader
 
-
-def member(reader: "Reader", owner: Value, name: str, script: bool) -> Value:
+def member(reader: Interpreter, owner: Value, name: str, script: bool) -> Value:
     match owner:
         case Foreign(name="process.env"):
             return ENVIRONMENT
@@ -79,7 +75,7 @@ def _marked(function: Function, decorator: str) -> bool:
     return any(isinstance(each, Foreign) and each.last.endswith(decorator) for each in function.decorators)
 
 
-def _inherited(reader: "Reader", owner: Instance | Super, name: str, script: bool) -> Value:
+def _inherited(reader: Interpreter, owner: Instance | Super, name: str, script: bool) -> Value:
     instance = owner.instance if isinstance(owner, Super) else owner
     lineage = owner.of.lineage()[isinstance(owner, Super) :]
     found = next((each.attributes[name] for each in lineage if name in each.attributes), UNKNOWN)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from flakefix_ci.qa.recon.reading import library, lowering
+from flakefix_ci.qa.recon.reading.calls import Call, Native, either, unknown_method
 from flakefix_ci.qa.recon.reading.expressions import OutOfSteps, force
 from flakefix_ci.qa.recon.reading.members import member
 from flakefix_ci.qa.recon.reading.modules import Modules
@@ -18,7 +19,6 @@ from flakefix_ci.qa.recon.reading.statements import Definition, Statements
 from flakefix_ci.qa.recon.reading.values import (
     OPEN,
     UNKNOWN,
-    Call,
     Class,
     Code,
     Foreign,
@@ -28,15 +28,12 @@ from flakefix_ci.qa.recon.reading.values import (
     Made,
     Method,
     Module,
-    Native,
     Parameter,
     Scope,
     Super,
     Unknown,
     Value,
-    either,
     spelling,
-    unknown_method,
 )
 
 MAX_STEPS = 3_000_000

@@ -3,16 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from flakefix_ci.qa.recon.digest import Kind, Route, Unresolved
-from flakefix_ci.qa.recon.reading.values import Call, Function, Value
+from flakefix_ci.qa.recon.reading.values import Function, Value
 
 MAX_ROUTES = 50_000
 MAX_MOUNT_DEPTH = 50
 GAP = "\0"
 """Stands in a path for a part that is not known."""
 ELSEWHERE = "it comes from another package or is chosen at run time"
-Methods = Mapping[str, Callable[["Router", Call], Value]]
+Methods = Mapping[str, Callable[["Router", Any], Value]]
+"""Each takes the router and a Call."""
 Join = Callable[[str, str], str]
 
 

@@ -4,6 +4,7 @@ import ast
 from abc import abstractmethod
 from enum import Enum
 
+from flakefix_ci.qa.recon.reading.calls import either
 from flakefix_ci.qa.recon.reading.expressions import Expressions, add, items
 from flakefix_ci.qa.recon.reading.lowering import Pick
 from flakefix_ci.qa.recon.reading.routing import Router
@@ -16,7 +17,6 @@ from flakefix_ci.qa.recon.reading.values import (
     Instance,
     Scope,
     Value,
-    either,
     is_plain,
     truth,
 )

@@ -4,10 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from flakefix_ci.qa.recon.reading.reader import Reader
+from typing import Any
 
 Value = Any
 MAX_LENGTH = 10_000
@@ -164,32 +161,6 @@ class Super:
     of: Class
 
 
-@dataclass(eq=False)
-class Call:
-    reader: "Reader"
-    args: list[Value]
-    kwargs: dict[str, Value]
-    scope: Scope
-    line: int
-    nodes: list[ast.expr] = field(default_factory=list)
-
-    @property
-    def source(self) -> str:
-        return f"{self.scope.file}:{self.line}"
-
-    def arg(self, index: int | None, name: str = "", default: Value = None) -> Value:
-        if index is not None and index < len(self.args):
-            return self.args[index]
-        return self.kwargs.get(name, default)
-
-    def with_args(self, *args: Value) -> "Call":
-        return Call(self.reader, list(args), {}, self.scope, self.line)
-
-
-Native = Callable[[Call], Value]
-"""A function whose meaning is written here. No value that comes from the app is callable."""
-
-
 def is_plain(value: Value) -> bool:
     return value is None or isinstance(value, str | int | float)
 
@@ -204,31 +175,6 @@ def truth(value: Value, script: bool) -> bool | None:
 
 def known(items: list[Value] | dict[Value, Value]) -> list[Value]:
     return [each for each in items if not isinstance(each, Unknown)]
-
-
-def unknown_method(call: Call) -> Value:
-    """Stands for one of a router's methods, when it is not known which."""
-    path = call.arg(0)
-    call.reader.table.doubt(
-        path if isinstance(path, str) else "a route", "its method is chosen at run time", call.source
-    )
-    return UNKNOWN
-
-
-def either(first: Value, second: Value) -> Value:
-    """What a name holds after a branch that may have gone either way."""
-    if first is second or (is_plain(first) and is_plain(second) and first == second):
-        return first
-    if isinstance(first, list) and isinstance(second, list):
-        seen = {id(each) for each in first}
-        return first + [each for each in second if id(each) not in seen]
-    if isinstance(first, dict) and isinstance(second, dict):
-        return {key: either(first.get(key, UNKNOWN), second.get(key, UNKNOWN)) for key in first | second}
-    if callable(first) and callable(second):
-        return unknown_method
-    solid = [each for each in (second, first) if not is_plain(each) and not isinstance(each, Unknown)]
-    foreign = [each for each in (first, second) if isinstance(each, Foreign)]
-    return next(iter(solid + foreign), UNKNOWN)
 
 
 def flatten(values: list[Value], depth: int = 3) -> Iterator[Value]:
