@@ -27,6 +27,10 @@ class OutOfTime(FlakefixError):
     """The time budget is spent. Whoever set it reports a partial result."""
 
 
+class Stalled(OutOfTime):
+    """The budget went on waiting for one file to load, which the message names."""
+
+
 class CannotFork(Exception):
     """A runner found that no fork can serve a trial. Reset the site, and ask for a fresh process."""
 

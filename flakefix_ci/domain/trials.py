@@ -135,7 +135,7 @@ class Limits:
     deadline: float
     """The moment, on the monotonic clock, at which the budget ends."""
     loading: float = 600.0
-    """Seconds after which the loading of one file counts as hung, when the tests are first collected."""
+    """Seconds after which the loading of one file counts as hung."""
     teardown: float = 10.0
     """Seconds in which an interrupted trial may clean up."""
 

@@ -39,6 +39,15 @@ class Contrast:
         return replace(self, failing=condition) if self.varied == "failing" else replace(self, passing=condition)
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """A trial that is in the journal."""
+
+    verdict: Verdict
+    forked: bool
+    failure: Execution | None
+
+
 class Notebook:
     def __init__(self, bench: Bench, failure: Failure, recorder: Recorder, patch: Patch = UNPATCHED) -> None:
         self.bench, self.reported, self.recorder, self.patch = bench, failure, recorder, patch
@@ -59,6 +68,7 @@ class Notebook:
         self._current = ""
         self._seen: dict[tuple[Condition, bool], list[Trial]] = defaultdict(list)
         """Earlier trials by what was run, each with only this test's last execution."""
+        self._entries: dict[Condition, list[_Entry]] = defaultdict(list)
 
     @property
     def experiments(self) -> tuple[Experiment, ...]:
@@ -82,10 +92,12 @@ class Notebook:
     def remark(self, note: str) -> None:
         self._experiments[self._current] = replace(self.current, note=note)
 
-    def run(self, condition: Condition, *, fresh: bool = False, watch: Watch | None = None) -> Trial:
+    def run(
+        self, condition: Condition, *, fresh: bool = False, watch: Watch | None = None, timeout: float | None = None
+    ) -> Trial:
         started = time.monotonic()
         asked, fresh = self._as_run(condition, fresh)
-        trial = self.bench.run(asked, self.patch, fresh=fresh, watch=watch)
+        trial = self.bench.run(asked, self.patch, fresh=fresh, watch=watch, timeout=timeout)
         self.seconds = trial.seconds if trial.forked else time.monotonic() - started
         if watch is None:
             self.least_seconds = min(self.least_seconds, self.seconds)
@@ -107,6 +119,34 @@ class Notebook:
         """The verdicts of every trial of the condition so far."""
         asked, fresh = self._as_run(condition, fresh)
         return [self.verdict(trial) for key in {(asked, fresh), (asked, True)} for trial in self._seen.get(key, ())]
+
+    @property
+    def conditions(self) -> list[Condition]:
+        """Those of the trials in the journal."""
+        return list(self._entries)
+
+    def _entries_of(self, condition: Condition) -> list[_Entry]:
+        alike = [condition]
+        if self.company and condition.imports in ((), self.company):
+            alike = [replace(condition, imports=each) for each in ((), self.company)]
+        return [entry for each in alike for entry in self._entries.get(each, ()) if self.forks or not entry.forked]
+
+    def logged(self, condition: Condition) -> list[Verdict]:
+        """The condition's verdicts in the journal. Statements rest on these alone."""
+        return [entry.verdict for entry in self._entries_of(condition)]
+
+    def only(self, verdict: Verdict, condition: Condition) -> bool:
+        return set(self.logged(condition)) == {verdict}
+
+    def repeats(self, condition: Condition, picked: Verdict = "fails") -> Tally:
+        """The condition's trials, without the one whose verdict made the search pick it."""
+        verdicts = self.logged(condition)
+        if picked in verdicts:
+            verdicts.remove(picked)
+        return Tally(verdicts.count("fails"), len(verdicts))
+
+    def failure_under(self, condition: Condition) -> Execution | None:
+        return next((entry.failure for entry in reversed(self._entries_of(condition)) if entry.failure), None)
 
     def recall(self, condition: Condition, *, fresh: bool = False) -> Verdict:
         """The verdict that the condition has always had, or else that of a new trial."""
@@ -135,14 +175,16 @@ class Notebook:
             return "fails"
         return "passes" if execution and execution.status == "passed" else "other"
 
-    def judge(self, trial: Trial) -> Verdict:
-        """The verdict, counted in the current experiment."""
+    def judge(self, trial: Trial, under: Condition | None = None) -> Verdict:
+        """The verdict, counted in the current experiment. `under`: the condition that the trial is one case of."""
         execution, condition, verdict = trial.of(self.test), trial.condition, self.verdict(trial)
         if verdict == "fails":
             self.failure = execution
         elif execution and execution.status == "failed" and not self.current.note:
             self.remark(f"It failed in another way {describe(condition)}: {one_line(execution.message)}")
         self._experiments[self._current] = replace(self.current, tally=self.current.tally.plus(verdict == "fails"))
+        entry = _Entry(verdict, trial.forked, execution if verdict == "fails" else None)
+        self._entries[under or condition].append(entry)
         self.recorder.emit("trial", experiment=self._current, condition=describe(condition), verdict=verdict)
         return verdict
 
@@ -151,7 +193,7 @@ class Notebook:
             return execution.signature == self.signature
         # Enough delay makes any test run into our own time limit.
         slowed = condition.oversleep or condition.thread_lag or condition.latency
-        return resembles(execution, self.reported) and not (
+        return resembles(execution, self.reported, self.bench.read) and not (
             slowed and is_fatal(execution) and not self.reported.message
         )
 
@@ -162,7 +204,8 @@ class Notebook:
         """Fresh runs, until `enough` failures and a pass, or twice as many without. An unpinned hash seed varies."""
         tally, end = Tally(), time.monotonic() + seconds
         while tally.runs < runs and tally.failures < 2 * enough and not enough <= tally.failures < tally.runs:
-            tally = tally.plus(self.look(with_hash_seed(condition, tally.runs + 1), fresh=True) == "fails")
+            trial = self.run(with_hash_seed(condition, tally.runs + 1), fresh=True)
+            tally = tally.plus(self.judge(trial, under=condition) == "fails")
             if time.monotonic() > end and tally.runs >= 3:
                 break
         return tally

@@ -1,17 +1,21 @@
 """Finds the condition that flips a test."""
 
+import contextlib
 import itertools
 import time
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from flakefix_ci.domain.errors import InfrastructureError, OutOfTime
+from flakefix_ci.domain.errors import InfrastructureError, OutOfTime, Stalled
 from flakefix_ci.domain.findings import Experiment, Failure, Outcome, Reproduction, Tally
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Forking, Recorder
-from flakefix_ci.domain.trials import Condition, Watch
+from flakefix_ci.domain.text import many
+from flakefix_ci.domain.trials import Condition, Signature, Trial, Watch
 from flakefix_ci.lab import sweeps
+from flakefix_ci.lab.account import Lead
 from flakefix_ci.lab.bench import Bench
+from flakefix_ci.lab.isolate import classify
 from flakefix_ci.lab.notebook import Contrast, Notebook, Verdict
 from flakefix_ci.lab.plan import Planner, Sweep
 from flakefix_ci.lab.settling import Settler, StateOutlivesTrials
@@ -19,6 +23,9 @@ from flakefix_ci.lab.stretches import Scout
 
 _CONTROL_RUNS = 30
 _TURNS = (0.25, 1, 3)
+_SHORT_BUDGET = 120.0
+"""Below it, the usual limit for a test that has not passed yet would leave no time to see that it hangs."""
+_LEAST_PATIENCE = 10.0
 
 
 @dataclass(frozen=True)
@@ -42,15 +49,17 @@ class Search:
         """Search within the bench's present deadline."""
         try:
             return self._conclude(self._search())
-        except OutOfTime:
+        except OutOfTime as error:
             self.notes.append(
                 f"The search stopped at its budget of {self.bench.budget:.0f} s. Raise `budget` to go on."
             )
-            return self._conclude(self.settler.lead)
+            if isinstance(error, Stalled):
+                self.notes.append(str(error))
+            return self._conclude(self.settler.reproduction())
         except StateOutlivesTrials:
             summary = (
-                "It passed alone, then kept failing after other tests had run: they leave something in a database or "
-                "service that outlives the process. Set the suite's `reset` command, so that each trial starts clean."
+                "It passed, then kept failing under the same condition, and it uses a database or service that "
+                "outlives the process. Set the suite's `reset` command, so that each trial starts clean."
             )
             return replace(self._conclude(None), outcome="infrastructure", summary=summary)
 
@@ -64,34 +73,55 @@ class Search:
             self.book.end()
 
     def _conclude(self, found: Reproduction | None) -> Findings:
-        book, settler = self.book, self.settler
-        book.end()
-        runs = sum(each.tally.runs for each in book.experiments)
+        self.book.end()
         if found:
             self.notes += filter(None, [found.failure.caution])
-            return Findings("reproduced", found.summary, found, book.experiments, tuple(self.notes))
-        outcome: Outcome = "not-reproduced"
-        if settler.usual == "fails" and book.failure:
-            outcome, summary = "broken", f"It failed under every condition, in {runs} trials: {book.failure.message}"
-        elif settler.usual == "other" and not any(each.note for each in book.experiments):
-            outcome, summary = "nothing-to-do", "It is skipped here, so there is nothing to reproduce."
-        else:
-            how = "in the reported way" if self.reported.message else "under any condition tried"
-            summary = f"It did not fail {how}, in {runs} trials."
-        return Findings(outcome, summary, None, book.experiments, tuple(self.notes))
+            return Findings("reproduced", found.summary, found, self.book.experiments, tuple(self.notes))
+        return Findings(*self._without_reproduction(), None, self.book.experiments, tuple(self.notes))
+
+    def _without_reproduction(self) -> tuple[Outcome, str]:
+        book, usual = self.book, self.settler.usual
+        tallies = [each.tally for each in book.experiments]
+        runs, failures = sum(each.runs for each in tallies), sum(each.failures for each in tallies)
+        trials, remarked = many(runs, "trial"), any(each.note for each in book.experiments)
+        if not runs:
+            return "not-reproduced", "Its first run did not end within the budget: it hangs, or needs more time."
+        if book.failure and usual == "fails" and not any("passes" in book.logged(each) for each in book.conditions):
+            message = book.failure.message
+            if failures < runs:
+                return "broken", f"It never passed, and failed in {failures} of {trials}: {message}"
+            how = "hangs" if book.failure.signature == Signature("hang") else "failed"
+            return "broken", f"It {how} under every condition tried, in {trials}: {message}"
+        if failures:
+            return "not-reproduced", f"It failed in {failures} of {trials}, but no cause held up when it was checked."
+        if usual == "other" and not remarked:
+            return "nothing-to-do", "It is skipped here, so there is nothing to reproduce."
+        if self.reported.message or self.reported.details:
+            return "not-reproduced", f"It did not fail in the reported way, in {trials}."
+        if remarked:
+            return "not-reproduced", f"It had no failure that counts, in {trials}. The experiments' notes say why."
+        return "not-reproduced", f"It did not fail under any condition tried, in {trials}."
+
+    def _first_trial(self) -> Trial:
+        book, settler, bench = self.book, self.settler, self.bench
+        hurried = bench.budget < _SHORT_BUDGET and not bench.settings.test_timeout
+        timeout = max(_LEAST_PATIENCE, bench.budget / 2) if hurried else None
+        first = book.run(settler.base, fresh=True, watch=Watch(uses=True), timeout=timeout)
+        if first.of(self.test) is None:  # its file loads only in company
+            settler.base = replace(settler.base, imports=bench.every_file)
+            first = book.run(settler.base, fresh=True, watch=Watch(uses=True), timeout=timeout)
+        settler.uses = first.uses
+        if not first.passed(self.test):  # it may be the watching that it minds
+            with contextlib.suppress(OutOfTime):
+                first = book.run(settler.base, fresh=True)
+        if first.of(self.test) is None:
+            raise InfrastructureError(f"The test did not run. {' '.join(first.errors)}\n{first.output[-2000:]}")
+        return first
 
     def _search(self) -> Reproduction | None:
         book, settler = self.book, self.settler
         book.begin("alone")
-        first = book.run(settler.base, fresh=True, watch=Watch(uses=True))
-        if first.of(self.test) is None:  # its file loads only in company
-            settler.base = replace(settler.base, imports=self.bench.every_file)
-            first = book.run(settler.base, fresh=True, watch=Watch(uses=True))
-        settler.uses = first.uses
-        if not first.passed(self.test):  # it may be the watching that it minds
-            first = book.run(settler.base, fresh=True)
-        if first.of(self.test) is None:
-            raise InfrastructureError(f"The test did not run. {' '.join(first.errors)}\n{first.output[-2000:]}")
+        first = self._first_trial()
         settler.usual = book.judge(first)
         if settler.usual == "other" and not first.failed(self.test):
             return None
@@ -184,9 +214,14 @@ class Search:
         now = datetime.now(UTC).replace(microsecond=0)
         week = timedelta(days=7 if datetime.fromisoformat(condition.clock) > now else -7)
         near = (replace(settler.base, clock=(now + week * count).isoformat()) for count in (1, 2))
-        if not all(self.book.run(each).failed(self.test) for each in near):
-            return False
-        self.book.remark("It fails whenever the clock is moved, so it probably compares it with file or server times.")
+        for each in near:
+            self.book.judge(trial := self.book.run(each))
+            if not trial.failed(self.test):
+                return False
+        self.book.remark(
+            "It also fails with the clock moved by one week and by two, so no date is to blame. "
+            "It may compare the clock with file or server times."
+        )
         return True
 
     def _probable(self) -> Reproduction | None:
@@ -195,27 +230,43 @@ class Search:
         if (contrast := settler.unsteady) is None or (failure := book.failure) is None:
             return None
         book.signature = failure.signature
-        settler.lead = settler.reproduction(contrast, Tally(1, 2), Tally(), minimal=False)
-        if contrast.failing != settler.base and settler.lead.kind != "timing":
+        settler.lead = Lead(self._seen_to_fail(contrast))
+        if contrast.failing != settler.base and classify(contrast.failing, settler.base, True)[0] != "timing":
             book.begin("plain repetition")  # the condition may have had nothing to do with it
             if any(book.look(settler.base) == "fails" for _ in range(_CONTROL_RUNS)):
                 contrast = settler.unsteady = Contrast(settler.base, settler.base)
+                settler.lead = Lead(contrast)
         if contrast.failing == settler.base:
             settler.usual, settler.amplifying = "passes", True
             planner = Planner(self.bench, settler.base, settler.uses)
             amplifier = planner.delays("slow sleeps and threads", (*sweeps.MILD_DELAYS, 1.0))
             if found := self._sweep(amplifier):
                 return found
+        return self._measure(contrast)
+
+    def _seen_to_fail(self, contrast: Contrast) -> Contrast:
+        """A control may fail by chance though the test never has alone. Then the likeliest condition stands in."""
+        book = self.book
+        if "fails" in book.logged(contrast.failing):
+            return contrast
+        return Contrast(max(book.conditions, key=lambda each: book.logged(each).count("fails")), self.settler.base)
+
+    def _measure(self, contrast: Contrast) -> Reproduction | None:
+        book, settler = self.book, self.settler
         book.begin("measuring the rate")
         tally = book.measure(contrast.failing, runs=200, enough=6, seconds=self.bench.time_left / 3)
-        if not tally.failures:  # all that we have is the failure that brought us here
-            tally = tally.plus(True)
-        settler.lead = settler.reproduction(contrast, tally, Tally(), minimal=False)
-        if contrast.failing != settler.base:
+        if (seen := self._seen_to_fail(contrast)) != contrast and "fails" in book.logged(seen.failing):
+            return self._measure(seen)
+        if tally.failures and contrast.failing != settler.base:
+            settler.lead = Lead(contrast, tally=tally)
             book.begin("stripping the condition")
-            whole, tries = contrast, min(50, 4 * tally.runs // tally.failures)
-            contrast = settler.strip(contrast, Tally(), False, tries)
-            if contrast.failing != whole.failing:
+            stripped = settler.strip(contrast, Tally(), False, min(50, 4 * tally.runs // tally.failures))
+            if stripped.failing != contrast.failing:
                 book.begin("measuring the rate again")
-                tally = book.measure(contrast.failing, runs=200, enough=6, seconds=self.bench.time_left / 2)
-        return settler.reproduction(contrast, tally, Tally()) if tally.failures else settler.lead
+                again = book.measure(stripped.failing, runs=200, enough=6, seconds=self.bench.time_left / 2)
+                if again.failures:
+                    contrast, tally = stripped, again
+        settler.lead = lead = Lead(contrast, tally=tally, minimal=True)
+        if tally.failures and contrast.failing != settler.base:
+            settler.lead = replace(lead, causal=settler.beats_chance(contrast, False, max(30, 2 * tally.runs)))
+        return settler.reproduction()

@@ -1,18 +1,23 @@
 """Turns a flip that an experiment came upon into a reproduction, or shows that it was an accident."""
 
+import time
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from flakefix_ci.domain.findings import Reproduction, Tally
 from flakefix_ci.domain.trials import Condition, Uses, Watch
-from flakefix_ci.lab.isolate import classify, strip
+from flakefix_ci.lab.account import Lead, account
+from flakefix_ci.lab.isolate import strip
 from flakefix_ci.lab.minimise import halve
 from flakefix_ci.lab.notebook import Contrast, Notebook, Verdict, with_hash_seed
-from flakefix_ci.lab.wording import summarise
+from flakefix_ci.lab.statistics import chance_of_contrast
 
 CONFIRMATIONS = 3
 _STEADINESS_SECONDS = 0.5
 _SLOW_TEST_SECONDS = 0.25
+_COINCIDENCE = 0.01
+"""Lower than the usual 5%, since the search tries many conditions and looks after every run."""
+_RUNS_AGAINST_CHANCE = 30
 
 
 class StateOutlivesTrials(Exception):
@@ -26,7 +31,7 @@ class Settler:
         self.usual: Verdict = "passes"
         """What the test does under `base`."""
         self.uses = Uses()
-        self.lead: Reproduction | None = None
+        self.lead: Lead | None = None
         """The best evidence so far, which is the result if time runs out."""
         self.unsteady: Contrast | None = None
         """A flip that did not repeat."""
@@ -40,22 +45,29 @@ class Settler:
     def settle(self, contrast: Contrast, fresh: bool) -> Reproduction | None:
         """Check that the contrast is no accident, strip it, and confirm it in fresh processes."""
         book, swept, earlier = self.book, self.book.current.tally, self.lead
-        self.lead = self.reproduction(contrast, Tally(1, 1), swept, minimal=False)
+        self.lead = Lead(contrast, swept)
         whole, steady = contrast, False
         book.begin("halving the order")
         contrast = self._halve(contrast, swept, fresh)
         if self._steady(contrast, 1, 1, fresh):
+            self._advance(contrast, swept)
             book.begin("stripping the condition")
             contrast = self.strip(contrast, swept, fresh, tries=1)
             steady = self._steady(contrast, *self._runs_lacking(contrast, fresh), fresh)
         if not steady:
-            self.lead = earlier or replace(self.lead, kind="intermittent", culprits=())
+            self.lead = earlier or replace(self.lead, causal=False)
             return None
+        self._advance(contrast, swept)
         book.begin("confirming in fresh processes")
         contrast, tally, confirmed = self._confirm(contrast)
+        if confirmed and self._chance_is_at_work(contrast) and not self.beats_chance(contrast, fresh):
+            self._note_unsteady(contrast)
+            self.lead = earlier or Lead(contrast, swept)
+            return None
         if confirmed:
-            self.lead = self.reproduction(contrast, tally, swept)
-            return self.lead
+            measured = tally if book.only("fails", contrast.failing) else None
+            self.lead = Lead(contrast, swept, causal=True, tally=measured, minimal=True)
+            return self.reproduction()
         self.lead = earlier
         if book.company and not fresh:  # the files that were loaded beside it may be part of the cause
             book.company = ()
@@ -66,6 +78,30 @@ class Settler:
         elif tally.failures < tally.runs:
             self._note_unsteady(replace(contrast, failing=replace(contrast.failing, hash_seed=None)))
         return None
+
+    def _advance(self, contrast: Contrast, swept: Tally) -> None:
+        """The flip has shown again."""
+        self.lead = Lead(contrast, swept, causal=self.unsteady is None)
+
+    def _chance_is_at_work(self, contrast: Contrast) -> bool:
+        control = set(self.book.logged(contrast.passing)) if contrast.passing else set()
+        return self.unsteady is not None or len(control) > 1 or not self.book.only("fails", contrast.failing)
+
+    def beats_chance(self, contrast: Contrast, fresh: bool, runs: int = _RUNS_AGAINST_CHANCE) -> bool:
+        """Whether the test fails more often than under the control, in up to so many runs of each."""
+        book, failing, control = self.book, contrast.failing, contrast.passing or self.base
+        if failing.clock and not control.clock:  # moving the clock has effects of its own, whatever the date
+            control = replace(control, clock=(datetime.now(UTC).replace(microsecond=0) + timedelta(7)).isoformat())
+        book.begin("comparing with the control")
+        end = time.monotonic() + self.bench.time_left / 2
+        while True:
+            varied, usual = book.repeats(failing), book.repeats(control, picked="passes")
+            if chance_of_contrast(varied, usual) <= _COINCIDENCE:
+                return True
+            no_rarer = usual.failures > 5 and usual.failures * varied.runs >= varied.failures * usual.runs
+            if no_rarer or min(varied.runs, usual.runs) >= runs or time.monotonic() > end:
+                return False
+            book.look(failing if varied.runs < usual.runs else control, fresh=fresh)
 
     def _halve(self, contrast: Contrast, swept: Tally, fresh: bool) -> Contrast:
         """The contrast with one culprit, where one is enough, as it nearly always is."""
@@ -91,8 +127,8 @@ class Settler:
         sought: Verdict = "fails" if contrast.varied == "failing" else "passes"
         look = self.book.recall if tries == 1 else self.book.look
         found = any(look(condition, fresh=fresh) == sought for _ in range(tries))
-        if found and self.lead and len(condition.order) < len(getattr(self.lead, contrast.varied).order):
-            self.lead = self.reproduction(contrast.having(condition), Tally(1, 1), swept, minimal=False)
+        if found and self.lead and len(condition.order) < len(self.lead.contrast.condition.order):
+            self._advance(contrast.having(condition), swept)
         return found
 
     def _runs_lacking(self, contrast: Contrast, fresh: bool) -> tuple[int, int]:
@@ -123,7 +159,8 @@ class Settler:
         if ordered and self._fails_plainly(contrast.failing):
             return contrast, Tally(1, 1), True
         # Where the search could not fork, its repeats count. The first failure does not, as it was picked for failing.
-        repeats = max(0, book.record(contrast.failing, fresh=True).count("fails") - 1)
+        earlier = book.record(contrast.failing, fresh=True)
+        repeats = len(earlier) - 1 if set(earlier) == {"fails"} else 0
         runs = 1 if ordered else max(1, CONFIRMATIONS - repeats)
         tally = book.measure(contrast.failing, runs=runs, enough=CONFIRMATIONS, seconds=0)
         if tally.failures == tally.runs:
@@ -171,16 +208,6 @@ class Settler:
             self.unsteady = Contrast(self.base, self.base)
         self.unsteady = self.unsteady or contrast
 
-    def reproduction(self, contrast: Contrast, tally: Tally, swept: Tally, *, minimal: bool = True) -> Reproduction:
-        failure = self.book.failure
-        assert failure is not None
-        failing, passing = contrast.failing, contrast.passing
-        kind, culprits = classify(contrast.condition, self.base, contrast.varied == "failing")
-        if kind == "clock" and not failing.clock:  # so that the replay fails on any later day too
-            failing = replace(failing, clock=datetime.now(UTC).replace(microsecond=0).isoformat())
-        if self.usual == "other":
-            passing = None
-        summary = summarise(kind, failing, passing, tally)
-        return Reproduction(
-            self.book.test, kind, failing, passing, failure, tally, culprits, summary, "", minimal, self.uses, swept
-        )
+    def reproduction(self) -> Reproduction | None:
+        """What can be said of the lead, in the light of every trial so far."""
+        return account(self.book, self.lead, self.base, self.uses) if self.lead else None

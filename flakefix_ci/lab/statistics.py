@@ -33,6 +33,16 @@ def _chance_of_at_least(tally: Tally, rate: float) -> float:
     )
 
 
+def chance_of_contrast(varied: Tally, control: Tally) -> float:
+    """The chance that so many of the failures fall on `varied`, if both fail at one rate (Fisher's exact test)."""
+    failures = varied.failures + control.failures
+    ways = sum(
+        math.comb(varied.runs, count) * math.comb(control.runs, failures - count)
+        for count in range(varied.failures, failures + 1)
+    )
+    return ways / math.comb(varied.runs + control.runs, failures)
+
+
 def runs_needed(before: Tally, attempt: int = 1) -> int:
     """Clean runs that a patch which changes nothing is unlikely to get through.
 

@@ -1,6 +1,6 @@
 """Conditions in words."""
 
-from flakefix_ci.domain.findings import Kind, Tally
+from flakefix_ci.domain.findings import Tally
 from flakefix_ci.domain.trials import Condition
 
 
@@ -35,8 +35,21 @@ def describe(condition: Condition) -> str:
     return " ".join(parts) or ("alone" if test else "in the whole suite")
 
 
-def summarise(kind: Kind, failing: Condition, passing: Condition | None, tally: Tally) -> str:
-    if kind == "intermittent":
-        return f"Fails in {tally.failures} of {tally.runs} runs {describe(failing)}, with nothing changed between them."
+def with_cause(failing: Condition, tally: Tally, control: Condition | None, *, steady: bool = True) -> str:
+    """`steady`: the control passed every time."""
     how = "Fails" if tally.failures == tally.runs else f"Fails in {tally.failures} of {tally.runs} runs"
-    return f"{how} {describe(failing)}" + (f"; passes {describe(passing)}." if passing else ".")
+    if control is None:
+        return f"{how} {describe(failing)}."
+    return f"{how} {describe(failing)}; {'passes' if steady else 'fails less often'} {describe(control)}."
+
+
+def without_cause(failing: Condition, tally: Tally, *, imposed: bool) -> str:
+    """The tally leaves out the failure that the search came upon."""
+    where = describe(failing)
+    if tally.failures:
+        seen = f"Fails in {tally.failures} of {tally.runs} runs {where}, with nothing changed between them."
+    elif tally.runs:
+        seen = f"Failed {where}, but in 0 of {tally.runs} repeats."
+    else:
+        seen = f"Failed once {where}, and was not repeated."
+    return f"{seen} The trials do not show that this condition is the cause." if imposed else seen

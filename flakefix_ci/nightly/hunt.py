@@ -12,7 +12,7 @@ from flakefix_ci.domain.findings import Kind, Reproduction, Tally
 from flakefix_ci.domain.trials import Condition, Execution, Trial
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.minimise import minimise
-from flakefix_ci.lab.wording import summarise
+from flakefix_ci.lab.wording import with_cause
 from flakefix_ci.nightly.rounds import Round, Rounds
 
 REPEATS = 2
@@ -200,7 +200,7 @@ class _Hunt:
         self, test: str, kind: Kind, failing: Condition, passing: Condition | None, tally: Tally, minimal: bool = False
     ) -> Reproduction:
         # All the files are loaded only so that one warm process serves every trial, which is not worth a mention.
-        summary = summarise(kind, replace(failing, imports=()), passing and replace(passing, imports=()), tally)
+        summary = with_cause(replace(failing, imports=()), tally, passing and replace(passing, imports=()))
         failure = self._failures.get(test) or Execution(test, "failed")
         return Reproduction(test, kind, failing, passing, failure, tally, summary=summary, minimal=minimal)
 

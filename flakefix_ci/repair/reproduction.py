@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from flakefix_ci import secrets
-from flakefix_ci.domain.findings import Reproduction, Result
+from flakefix_ci import process, secrets
+from flakefix_ci.domain.findings import ORDER_KINDS, Diagnosis, Reproduction, Result
 from flakefix_ci.lab.naming import diagnose
 from flakefix_ci.lab.replay import replay_command
 from flakefix_ci.lab.search import Search
@@ -11,6 +11,11 @@ from flakefix_ci.repair.job import Job
 
 _NAMING_SHARE = 0.25
 """Of the budget, which naming the state gets even if the search used it all."""
+_UNCONFINED = (
+    "No state was named. That takes trials with state undone, which could change your files and databases, and this "
+    "kernel cannot confine them. Use Linux 5.5 or newer, outside gVisor; or, on a machine that holds and reaches "
+    "nothing of value, set `confine = false`."
+)
 
 
 def reproduce(job: Job, *, writers: bool = True) -> Result:
@@ -30,6 +35,9 @@ def reproduce(job: Job, *, writers: bool = True) -> Result:
         return result
     reproduction = replace(findings.reproduction, replay=replay_command(bench, findings.reproduction))
     job.journal.emit("reproduced", kind=reproduction.kind, summary=reproduction.summary, replay=reproduction.replay)
+    if reproduction.kind in ORDER_KINDS and bench.settings.confine and not process.can_confine():
+        notes = (*result.notes, _UNCONFINED, *_bug(job, reproduction))
+        return replace(result, diagnosis=Diagnosis(reproduction), notes=notes)
     with bench.within(max(time_left, _NAMING_SHARE * bench.budget) if reproduction.minimal else 0):
         diagnosis = diagnose(bench, reproduction, writers=writers)
     job.journal.emit("diagnosed", state=[leak.label for leak in diagnosis.leaks], writers=diagnosis.writers)

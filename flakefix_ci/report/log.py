@@ -47,7 +47,7 @@ def _worded(event: Event) -> tuple[str, str]:
         case {"event": "reproduced", "summary": summary}:
             return str(summary), "accent"
         case {"event": "diagnosed", "state": list(state)}:
-            return ", ".join(map(str, state)) or "no leaked state found", ""
+            return ", ".join(map(str, state)) or "no state named", ""
         case {"event": "dropped", "title": title}:
             return f"{title}: does not cure it", ""
         case {"event": "patch", "title": title}:

@@ -1,6 +1,7 @@
 """What the adapters of all runners but pytest share: one fresh process a trial, and results read from files."""
 
 import contextlib
+import math
 import os
 import re
 import sys
@@ -13,7 +14,7 @@ from datetime import datetime
 from pathlib import Path
 
 from flakefix_ci import process
-from flakefix_ci.domain.errors import OutOfTime
+from flakefix_ci.domain.errors import InfrastructureError, OutOfTime, Stalled
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import OUTSIDE, Inventory
 from flakefix_ci.domain.text import one_line
@@ -27,6 +28,7 @@ FROM_OUTSIDE = frozenset({"timezone", "cpu_load"})
 MOST_PLAIN_TESTS = 20
 """A command that names more is too long to paste."""
 _POLL = 0.25
+_STALLED_SECONDS = 5.0
 _POLLING_SHARE = 0.05
 # Becomes the command, on one core that it shares with busy processes. The rest of the machine stays usable.
 _UNDER_LOAD = """
@@ -78,6 +80,8 @@ class CommandRunner(ABC):
 
     def __init__(self, launcher: Launcher) -> None:
         self.launcher = launcher
+        self._stuck_on: str | None = None
+        """The file that was loading when the latest command was last looked at."""
 
     @abstractmethod
     def collect(self, limits: Limits) -> Inventory: ...
@@ -98,6 +102,21 @@ class CommandRunner(ABC):
     def running(self, request: Request) -> str | None:
         """The test that has started and not ended, if the runner can tell. It is asked during the run and after."""
         return None
+
+    def loading(self, folder: Path) -> str | None:
+        """The file that has begun to load and not ended, if the runner can tell from that run's folder."""
+        return None
+
+    def load(self, invocation: Invocation, limits: Limits, seconds: float, folder: Path) -> Finished:
+        """Run a command that loads the tests to list them. A file that hangs ends the run, as it would any other."""
+        finished = self.execute(invocation, limits, seconds, folder=folder)
+        if finished.status is None and self._stuck_on:
+            raise InfrastructureError(
+                f"Loading {self._stuck_on} hung: it did not end in {limits.loading:.0f} s. Mend that, or leave it out "
+                "of the test command. If it is only slow, raise `budget`. "
+                f"The output:\n{finished.output[-3000:].strip()}"
+            )
+        return finished
 
     def plain_command(self, condition: Condition, inventory: Inventory) -> list[str] | None:
         return None
@@ -142,25 +161,46 @@ class CommandRunner(ABC):
             yield Path(folder)
 
     def execute(
-        self, invocation: Invocation, limits: Limits, seconds: float, request: Request | None = None
+        self,
+        invocation: Invocation,
+        limits: Limits,
+        seconds: float,
+        request: Request | None = None,
+        *,
+        folder: Path | None = None,
+        silence: float = math.inf,
     ) -> Finished:
-        """Run a command in the copy, until it ends, `seconds` pass, or one test overstays. Raises OutOfTime."""
+        """Run a command in the copy, until it ends, `seconds` pass, or a test or file overstays. Raises OutOfTime.
+
+        `folder` is where `loading` looks, if there is no request. `silence` is the longest time without output.
+        """
         launcher, condition = self.launcher, request.condition if request else Condition()
         argv = launcher.argv(invocation.command)
         env = launcher.environment(condition, invocation.command) | self.caches() | dict(invocation.env)
+        loading = limits.loading
         if self.needs_load(condition):
             argv = [sys.executable, "-I", "-S", "-c", _UNDER_LOAD, *argv]
-            seconds *= 4
-        started = since = time.monotonic()
-        current, pause = None, _POLL
-        with self.scratch() as folder:
-            with _allowed_to_finish(Child(argv, cwd=launcher.cwd, env=env, log=folder / "log"), limits) as child:
+            seconds, loading = 4 * seconds, 4 * loading
+        started = since = heard = time.monotonic()
+        printed = 0
+        current, pause, self._stuck_on = None, _POLL, None
+        folder = request.folder if request else folder
+        with self.scratch() as own:
+            with _allowed_to_finish(Child(argv, cwd=launcher.cwd, env=env, log=own / "log"), limits) as child:
                 while (status := child.wait(pause)) is None and (now := time.monotonic()) < started + seconds:
+                    test = self.running(request) if request else None
+                    file = self.loading(folder) if folder and not test else None
+                    if (test, file) != (current, self._stuck_on):
+                        current, self._stuck_on, since = test, file, now
                     if now > limits.deadline:
+                        if file and now > since + _STALLED_SECONDS:
+                            raise Stalled(f"Loading {file} hung, or is slow: it had not ended in {now - since:.0f} s.")
                         raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
-                    if request and (test := self.running(request)) != current:
-                        current, since = test, now
-                    if current and now > since + limits.per_test(current):
+                    if (test and now > since + limits.per_test(test)) or (file and now > since + loading):
+                        break
+                    if (size := (own / "log").stat().st_size) != printed:
+                        printed, heard = size, now
+                    if now > heard + silence:
                         break
                     # `running` reads all the records so far, which takes a while in a large suite.
                     pause = max(_POLL, (time.monotonic() - now) / _POLLING_SHARE)
@@ -185,6 +225,8 @@ class CommandRunner(ABC):
         hung = finished.status is None
         unexplained = finished.status != 0 and not errors and all(each.status != "failed" for each in executions)
         ending = f"hung: no result after {finished.seconds:.0f} s" if hung else f"ended with status {finished.status}"
+        if hung and self._stuck_on:
+            ending = f"hung while it loaded {self._stuck_on}"
         culprit = self.running(request) or (missing[0] if missing and hung else None)
         if culprit:
             signature = Signature("hang" if hung else "crash")

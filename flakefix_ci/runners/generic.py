@@ -39,7 +39,12 @@ class Generic(CommandRunner):
     def collect(self, limits: Limits) -> Inventory:
         """Only a run can tell which tests there are. They are sorted, since that run may have been shuffled."""
         self._old = self._reports()
-        finished = self.execute(Invocation(self.launcher.command), limits, _SUITE_SECONDS)
+        finished = self.execute(Invocation(self.launcher.command), limits, _SUITE_SECONDS, silence=limits.loading)
+        if finished.status is None:
+            raise InfrastructureError(
+                f"The test command hung: it was stopped after {finished.seconds:.0f} s. If it is only slow and quiet, "
+                f"raise `budget`. Its last output may name the file:\n{finished.output[-3000:].strip()}"
+            )
         self._suite_seconds = max(self._suite_seconds, finished.seconds)
         report = self._report()
         if not report.tests:

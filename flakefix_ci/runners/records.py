@@ -30,6 +30,11 @@ def unfinished(path: Path) -> str | None:
     return next(iter(started - ended), None)
 
 
+def still_loading(path: Path) -> str | None:
+    """A `loading` record without a file says that the last one has loaded."""
+    return next((each.get("file") or None for each in reversed(read_records(path)["loading"])), None)
+
+
 def uses_in(records: defaultdict[str, list[Record]]) -> Uses:
     uses = records["uses"][-1]["uses"] if records["uses"] else {}
     return Uses(**uses | {"generators": tuple(uses.get("generators", ()))})

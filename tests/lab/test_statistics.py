@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 
@@ -6,7 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flakefix_ci.domain.findings import Tally
-from flakefix_ci.lab.statistics import chance_of_clean_runs, rate_lower_bound, rate_upper_bound, runs_needed
+from flakefix_ci.lab.statistics import (
+    chance_of_clean_runs,
+    chance_of_contrast,
+    rate_lower_bound,
+    rate_upper_bound,
+    runs_needed,
+)
 
 tallies = st.integers(1, 200).flatmap(lambda runs: st.builds(Tally, st.integers(1, runs), st.just(runs)))
 
@@ -43,3 +50,12 @@ def test_five_empty_patches_together_get_through_less_than_once_in_twenty(rate):
 
 def test_three_green_runs_say_little_about_a_one_in_ten_flake():
     assert chance_of_clean_runs(Tally(1000, 10000), 3) == pytest.approx(0.729, abs=0.001)
+
+
+def test_the_chance_of_a_contrast_is_that_of_dealing_the_failures_out():
+    dice = random.Random(0)
+    for _ in range(30):
+        varied, control = (Tally(dice.randint(0, runs), runs) for runs in (dice.randint(0, 6), dice.randint(0, 6)))
+        deals = list(itertools.combinations(range(varied.runs + control.runs), varied.failures + control.failures))
+        as_uneven = [deal for deal in deals if sum(run < varied.runs for run in deal) >= varied.failures]
+        assert chance_of_contrast(varied, control) == len(as_uneven) / len(deals)

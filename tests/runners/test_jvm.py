@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.runners.jvm import Gradle
 from flakefix_ci.runners.jvm.builds import Builds, Module
@@ -137,6 +139,39 @@ def test_gradle_with_junit_4(tmp_path):
         trial = lab.bench.run(order(lab, "b", "a", "b", "tells", "off"))
     assert trial.of("shop.ShopTest::tells").message == "babopen"
     assert outcomes(trial)[-1] == ("off", "skipped")
+
+
+APART = {
+    f"src/test/java/shop/{name}Test.java": f"""
+        package shop;
+        public class {name}Test {{
+            @org.junit.Test public void marks() {{
+                System.setProperty("marks", System.getProperty("marks", "") + "{name}");
+            }}
+            @org.junit.Test public void tells() {{ org.junit.Assert.fail(System.getProperty("marks")); }}
+        }}
+    """
+    for name in "AB"
+}
+
+
+@pytest.mark.parametrize("tool", ["maven", "gradle"])
+def test_classes_that_the_build_keeps_apart_share_no_jvm(tmp_path, tool):
+    if tool == "maven":
+        files, command = {"pom.xml": pom([("junit", "junit")], "")}, maven("-DreuseForks=false", "test")
+    else:
+        files = {"build.gradle": GRADLE["build.gradle"] + "    test { forkEvery 1 }"}
+        command = (QUICK, f"GRADLE_USER_HOME={tmp_path / 'home'}", program("gradle"), "--offline", "test")
+    with open_lab(tmp_path, APART | files, command=command) as lab:
+        assert len(lab.bench.inventory.ids) == 4
+        trial = lab.bench.run(order(lab, "BTest#marks", "ATest#marks", "BTest#tells"))
+    assert [status for _, status in outcomes(trial)] == ["passed", "passed", "failed"]
+    assert trial.of("shop.BTest::tells").message == "B"
+
+
+def test_a_jvm_takes_as_many_classes_as_in_the_build():
+    module = Module("java", [], [], "", [], classes_per_jvm=2)
+    assert module.by_jvm(["C::a", "A::a", "B::a", "C$In::b"]) == [["A::a"], ["C::a", "B::a", "C$In::b"]]
 
 
 KOTLIN_TEST = "src/test/kotlin/Tests.kt"

@@ -18,7 +18,7 @@ from flakefix_ci.workspace import Repository, Sandbox
 from tests.support.projects import make_project
 from tests.support.tools import require
 
-PACKAGES = ("jest@30", "vitest@4", "@playwright/test@1")
+PACKAGES = ("jest@30", "vitest@4", "@playwright/test@1", "jest-junit@16")
 
 
 @functools.cache
@@ -48,8 +48,9 @@ def node_project(folder, files, **manifest):
 
 
 @contextlib.contextmanager
-def bench_of(repo, *command):
-    with Sandbox(Repository.open(repo), None) as sandbox, Bench(sandbox, Suite(command=command), Settings()) as bench:
+def bench_of(repo, *command, **settings):
+    suite = Suite(command=command)
+    with Sandbox(Repository.open(repo), None) as sandbox, Bench(sandbox, suite, Settings(**settings)) as bench:
         yield bench
 
 

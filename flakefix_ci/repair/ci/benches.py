@@ -123,7 +123,7 @@ def _unlike_ci(bench: Bench, failure: Failure) -> str:
 
     def strange(trial: Trial) -> Execution | None:
         found = trial.of(failure.test)
-        return found if found and found.status == "failed" and not resembles(found, failure) else None
+        return found if found and found.status == "failed" and not resembles(found, failure, bench.read) else None
 
     execution = strange(bench.run(Condition(order=(failure.test,)), fresh=False)) and strange(bench.baseline)
     if not execution:

@@ -1,5 +1,6 @@
 """Runs top-level Go tests. Each package is a process, and its order is set by choosing a shuffle seed."""
 
+import contextlib
 import json
 import os
 import re
@@ -19,12 +20,21 @@ from flakefix_ci.runners.base import FROM_OUTSIDE, MOST_PLAIN_TESTS, CommandRunn
 from flakefix_ci.runners.go.command import GoCommand
 from flakefix_ci.runners.go.events import Run, Stream, read_stream
 from flakefix_ci.runners.launch import Launcher, split_assignments
-from flakefix_ci.runners.records import Frame, failure
+from flakefix_ci.runners.records import Frame, failure, source_line
 from flakefix_ci.runners.steps import BUILD_SECONDS, in_turn, quoted, with_time_to_compile
 
 _LONGEST_PATTERN = 100_000
 """Linux allows 128 KiB for one argument."""
 _TEST = re.compile(r"(Test|Example|Fuzz)\w*")
+# Marks the package whose test binary runs, so that a hang in `init` or `TestMain` is told from a slow compiler.
+_MARKING = """pwd >{folder}/loading-$$
+"$@"
+status=$?
+rm {folder}/loading-$$
+exit $status
+"""
+_AT_START = re.compile(rb"^(?:func (?:init|TestMain)\(|var )", re.MULTILINE)
+_LOGGING = re.compile(r"\.Logf?\(")
 _PRODUCT_BUG = (
     "The failure is {}, which may be a bug in the code under test and not in the test. "
     "Read the stack before you accept a change to tests alone."
@@ -57,13 +67,16 @@ class Go(CommandRunner):
         command = self._command
         with self.scratch() as folder:
             listing = [command.go, "list", "-e", "-json", *command.build_flags, *command.packages]
+            (folder / "marking.sh").write_text(_MARKING.format(folder=quoted(folder)))
+            own = any(flag.lstrip("-").startswith("exec=") for flag in command.flags)
+            marked = ["-vet=off"] if own else ["-vet=off", f"-exec=sh '{folder}/marking.sh'"]
             lines = [
                 f"{shlex.join(listing)} >{quoted(folder / 'packages')}",
-                self._line(["-list=.", "-vet=off"], command.packages, folder),
+                self._line(["-list=.", *marked], command.packages, folder),
             ]
             if command.top_level:  # only Go reads its own patterns rightly
-                lines.append(self._line([f"-list={command.top_level}", "-vet=off"], command.packages, folder, "chosen"))
-            finished = self.execute(in_turn(self.launcher, lines, folder), limits, BUILD_SECONDS)
+                lines.append(self._line([f"-list={command.top_level}", *marked], command.packages, folder, "chosen"))
+            finished = self.load(in_turn(self.launcher, lines, folder), limits, BUILD_SECONDS, folder)
             described, stream = list(_documents((folder / "packages").read_text())), read_stream(folder / "events")
             chosen = read_stream(folder / "chosen") if command.top_level else stream
         output = finished.output + "".join(stream.text)
@@ -176,6 +189,19 @@ class Go(CommandRunner):
             self._seeds[question] = int(answer.output.split()[-1])
         return self._seeds[question]
 
+    def loading(self, folder: Path) -> str | None:
+        marks = []
+        for mark in folder.glob("loading-*"):
+            with contextlib.suppress(FileNotFoundError):
+                marks.append((mark.stat().st_mtime_ns, mark.read_text().strip()))
+        if not marks:
+            return None
+        package = Path(min(marks)[1])
+        files = (path for path in sorted(package.glob("*_test.go")) if _AT_START.search(path.read_bytes()))
+        suspects = ", ".join(self.from_root(str(path)) for path in files)
+        where = f"the package in {self.from_root(str(package))}"
+        return f"{where} (see {suspects})" if suspects else where
+
     def running(self, request: Request) -> str | None:
         stream = read_stream(request.folder / "events")
         waiting = (run for run in stream.runs if not (run.status or run.paused or stream.panic(run.package)))
@@ -213,10 +239,18 @@ class Go(CommandRunner):
         if race and "race detected during execution of test" in details:
             return self._accident(test, run.package, race)
         folder = self._packages[run.package].folder
-        places = re.findall(r"^\s+([\w.-]+\.go):(\d+): ", details, re.MULTILINE)
-        frames = [(os.path.normpath(f"{folder}/{name}"), int(line)) for name, line in places]
         file, root = test.partition("::")[0], self.launcher.site.root
-        return replace(failure(test, "FAIL", "", details, frames, own_file=file, root=root), seconds=run.seconds)
+        printed = re.findall(r"^\s+([\w.-]+\.go):(\d+): ?(.*)", details, re.MULTILINE)
+        said = [((os.path.normpath(f"{folder}/{name}"), int(line)), text) for name, line, text in printed]
+        # What a test logs looks just like its failures.
+        said = [(at, text) for at, text in said if not _LOGGING.search(source_line(root / at[0], at[1]))] or said
+        message = ""
+        if said:
+            (name, line), text = said[0]
+            testify = re.search(r"^\s+Error: +\t(.*)", details, re.MULTILINE)
+            message = f"{os.path.basename(name)}:{line}: {text or (testify[1] if testify else '')}"
+        found = failure(test, "FAIL", message, details, [at for at, _ in said], own_file=file, root=root)
+        return replace(found, seconds=run.seconds)
 
     def _accident(self, test: str, package: str, report: str) -> Execution:
         """A panic or a race. Which goroutine meets it varies, so its place is no part of its signature."""

@@ -50,8 +50,10 @@ final class OnJUnit4 implements Probe.Framework {
         Filter filter = included.isEmpty() && excluded.isEmpty()
             ? Filter.ALL : Categories.CategoryFilter.categoryFilter(true, included, true, excluded);
         for (Class<?> each : classes) {
+            Probe.loading(each.getName());
             if (holdsTests(each)) list(Request.aClass(each).getRunner().getDescription(), filter);
         }
+        Probe.loading("");
     }
 
     private void list(Description node, Filter filter) {

@@ -27,6 +27,7 @@ public final class Probe {
     static final List<String> excluded = new ArrayList<>();
     private static final Map<String, Long> started = new LinkedHashMap<>();
     private static OutputStream records;
+    private static String loading = "";
 
     public static void main(String[] arguments) throws Exception {
         records = new FileOutputStream(arguments[1], true);
@@ -51,7 +52,9 @@ public final class Probe {
             String[] test = order.get(i), next = i + 1 < order.size() ? order.get(i + 1) : null;
             visit.put(test[1], test[0]);
             if (next == null || !owner(next[0]).equals(owner(test[0])) || visit.containsKey(next[1])) {
+                loading(owner(test[0]));
                 (test[1].startsWith("[engine:") ? platform : four).run(visit);
+                loading("");
                 visit = new LinkedHashMap<>();
             }
         }
@@ -82,7 +85,14 @@ public final class Probe {
         return id.substring(0, id.indexOf("::"));
     }
 
+    /** A class is loading, static initialisers and all, until a test starts or this is called with no name. */
+    static synchronized void loading(String name) {
+        if (!name.equals(loading)) write("loading", "file", name);
+        loading = name;
+    }
+
     static synchronized void start(String id) {
+        loading("");
         started.put(id, System.nanoTime());
         write("start", "test", id);
     }

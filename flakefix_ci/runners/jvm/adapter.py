@@ -20,7 +20,7 @@ from flakefix_ci.process import Finished
 from flakefix_ci.runners.base import FROM_OUTSIDE, CommandRunner, Invocation, Request, clock_offset
 from flakefix_ci.runners.jvm.builds import Builds, Module
 from flakefix_ci.runners.launch import Launcher
-from flakefix_ci.runners.records import Record, failure, read_records, unfinished
+from flakefix_ci.runners.records import Record, failure, read_records, still_loading, unfinished
 from flakefix_ci.runners.steps import in_turn, quoted
 
 _BUILD_SECONDS = 3600.0
@@ -106,7 +106,7 @@ class Jvm(CommandRunner):
     def _list(self, module: Module, folder: Path, limits: Limits) -> None:
         folder.mkdir()
         lines = [*self._probe_for(module, folder), self._java(module, ["list"], folder, Condition())]
-        finished = self.execute(in_turn(self.launcher, [" && ".join(lines)], folder), limits, _BUILD_SECONDS)
+        finished = self.load(in_turn(self.launcher, [" && ".join(lines)], folder), limits, _BUILD_SECONDS, folder)
         if finished.status != 0:
             raise BuildFailed(
                 "flakefix could not list the tests. It needs a JDK, and JUnit 4 or the JUnit Platform with its "
@@ -156,16 +156,20 @@ class Jvm(CommandRunner):
         return super().run(condition, inventory, watch, limits, warm)
 
     def invocation(self, request: Request) -> Invocation:
-        """Each module has a JVM of its own, and the last test's goes last."""
+        """Each module has JVMs of its own, and the last test's goes last."""
         steps = []
         for module in self._modules:
             known = {each["id"]: each["key"] for each in module.cases}
             tests = list(known) if request.whole else [test for test in request.tests if test in known]
-            if tests:
-                plan = [f"run {test}\t{known[test]}" for test in tests]
+            for together in module.by_jvm(tests) if tests else ():
+                plan = [f"run {test}\t{known[test]}" for test in together]
                 steps.append((request.tests[-1] in known, self._java(module, plan, request.folder, request.condition)))
         lines = [line for _, line in sorted(steps, key=lambda step: step[0] and not request.whole)]
         return in_turn(self.launcher, lines, request.folder)
+
+    def loading(self, folder: Path) -> str | None:
+        owner = still_loading(folder / "records")
+        return owner and (self._source_of(owner) or owner)
 
     def running(self, request: Request) -> str | None:
         return unfinished(request.folder / "records")

@@ -26,7 +26,21 @@ class Module:
     tags: list[str] = field(default_factory=list)
     """Tag expressions to include, and with a leading `-` to exclude."""
     env: dict[str, str] = field(default_factory=dict)
+    classes_per_jvm: int = 0
+    """After so many test classes the build starts a new JVM. 0 if it never does."""
     cases: list[Record] = field(default_factory=list)
+
+    def by_jvm(self, tests: Sequence[str]) -> list[list[str]]:
+        """The tests, as they could share JVMs in the real build. The last test's JVM comes last."""
+        if not self.classes_per_jvm:
+            return [list(tests)]
+        owners = {test: test.partition("::")[0].partition("$")[0] for test in tests}
+        latest_first = dict.fromkeys(owners[test] for test in reversed(tests))
+        places = {owner: index // self.classes_per_jvm for index, owner in enumerate(latest_first)}
+        jvms: list[list[str]] = [[] for _ in set(places.values())]
+        for test in tests:
+            jvms[-1 - places[owners[test]]].append(test)
+        return jvms
 
 
 class Builds:

@@ -19,7 +19,7 @@ printf '%s\0' "$PWD" "$@" >"$kept/arguments"
 env -0 >"$kept/environment"
 for word; do
   if [ -d "$word" ]; then files=$word; elif [ -f "$files/$word" ] && [ "${{word#surefire}}" != "$word" ]; then
-    cp "$files/$word" "$kept/$word" && grep -v '^tc\.' "$kept/$word" >"$files/$word"
+    cp "$files/$word" "$kept/$word" && grep -Ev '^(tc\.|forkTestSet=)' "$kept/$word" >"$files/$word"
   fi
 done
 exec {java} -XX:TieredStopAtLevel=1 "$@"
@@ -27,7 +27,6 @@ exec {java} -XX:TieredStopAtLevel=1 "$@"
 _OPTIONS = (
     "--batch-mode",
     "-DforkCount=1",
-    "-DreuseForks=true",
     "-DfailIfNoTests=false",
     "-Dsurefire.failIfNoSpecifiedTests=false",
     "-Dsurefire.useModulePath=false",
@@ -61,7 +60,12 @@ class Maven(Jvm):
     def modules(self, folder: Path) -> Iterator[Module]:
         forks = filter(None, map(self._module, folder.glob("fork-*")))
         # Surefire and Failsafe start the same module with different classes.
-        found = {(module.classpath[0], *module.classes): module for module in forks}
+        found: dict[tuple[str, ...], Module] = {}
+        for module in forks:
+            if not module.classes_per_jvm:
+                found[module.classpath[0], *module.classes] = module
+            elif (first := found.setdefault((module.classpath[0], "", *module.tags), module)) is not module:
+                first.classes = sorted({*first.classes, *module.classes})
         return (found[key] for key in sorted(found))
 
     def _module(self, fork: Path) -> Module | None:
@@ -79,8 +83,9 @@ class Maven(Jvm):
         start = next((index for index, word in enumerate(words) if word in ("-jar", "-classpath", "-cp")), None)
         options = words[:start] if start is not None else [word for word in words if word.startswith("-")]
         classes = Path(booter.get("testClassesDirectory", cwd))
-        # Surefire hands the classes over one at a time if the project forks for each.
-        names = listed("tc") or [
+        # With `reuseForks` off, each JVM is told its one class. Several JVMs that are reused get theirs as they go.
+        only = booter.get("forkTestSet", "").partition("|")[2]
+        names = ([only] if only else listed("tc")) or [
             ".".join(path.relative_to(classes).with_suffix("").parts) for path in classes.glob("**/*Test*.class")
         ]
         usual = self.launcher.environment(Condition())
@@ -99,6 +104,7 @@ class Maven(Jvm):
                 for name, _, value in variables
                 if usual.get(name) != value and not _MAVENS_OWN.fullmatch(name)
             },
+            classes_per_jvm=1 if only else 0,
         )
 
 

@@ -1,11 +1,12 @@
 """Writes a trial's plan for the probe, and reads the probe's records."""
 
 import json
+import math
 import os
 import re
 import shutil
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -28,11 +29,14 @@ from flakefix_ci.runners.base import (
 from flakefix_ci.runners.launch import Launcher, split_assignments
 from flakefix_ci.runners.node.failures import failure
 from flakefix_ci.runners.node.modules import Modules
-from flakefix_ci.runners.records import Record, read_records, unfinished, uses_in
+from flakefix_ci.runners.node.outputs import Outputs
+from flakefix_ci.runners.records import Record, read_records, still_loading, unfinished, uses_in
+from flakefix_ci.runners.steps import BUILD_SECONDS
 
 FACTORS = FROM_OUTSIDE | {"order", "twice", "shuffle", "seed", "clock", "oversleep", "thread_lag", "outside"}
 _LOADING = "::(loading)"
 """Ends the id that stands for a file which did not load when the tests were collected."""
+_OWN_OUTPUT = re.compile(rb"""["'](?:\.\./?)+(?:["']|(?:dist|build|lib|out)[/"'])""")
 _MOCKING = re.compile(rb"mock|spy|stub|\.fn\b|BeenCalled", re.IGNORECASE)
 
 
@@ -46,6 +50,10 @@ class NodeRunner(CommandRunner):
         self.cases: dict[str, Record] = {}
         """What the probe said of each test."""
         self._modules = Modules(launcher.site)
+        self._outputs = Outputs(launcher.site)
+        self._tested_as_built: set[Path] = set()
+        """The suite's own package, if its tests import its build output."""
+        self.session: Record = {}
         self._unloaded: list[str] | None = None
         self._files_share_state = False
         self._reported: dict[str, list[str]] = {}
@@ -62,10 +70,28 @@ class NodeRunner(CommandRunner):
         """What is known of a failure beside its errors."""
         return ""
 
+    def _prepare(self, limits: Limits) -> None:
+        """Put the copy's packages in place, after each reset of the site."""
+
+        def build(folder: Path) -> Finished:
+            variables = map("=".join, split_assignments(self.launcher.command)[0].items())
+            command = [*variables, "npm", "--prefix", str(folder), "run", "--silent", "build"]
+            return self.execute(Invocation(command, self._environment(command)), limits, BUILD_SECONDS)
+
+        self._modules.relink()
+        self._outputs.refresh(self._modules.packages | self._tested_as_built, build)
+
+    def run(
+        self, condition: Condition, inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable | None
+    ) -> Trial:
+        self._prepare(limits)
+        return super().run(condition, inventory, watch, limits, warm)
+
     def collect(self, limits: Limits) -> Inventory:
+        self._prepare(limits)
         with self.scratch() as folder:
             request = Request(Condition(), (), Inventory(()), Watch(), folder)
-            finished = self.execute(self._invocation(request, collect=True), limits, limits.start_up)
+            finished = self.load(self._invocation(request, collect=True), limits, limits.start_up, folder)
             records = read_records(folder / "records")
         if not records["session"] or finished.status is None:
             raise InfrastructureError(
@@ -73,7 +99,7 @@ class NodeRunner(CommandRunner):
                 "tests. Check that it works in the checkout, with the project's dependencies installed, and that "
                 f"it leaves NODE_OPTIONS in place. Its output:\n{finished.output[-3000:].strip()}"
             )
-        session = records["session"][0]
+        self.session = session = records["session"][0]
         if feature := session.get("unsupported"):
             raise InfrastructureError(f"flakefix cannot run {self.name} with {feature}. Leave that project out.")
         self._files_share_state = bool(session.get("shared"))
@@ -82,6 +108,9 @@ class NodeRunner(CommandRunner):
         if self._unloaded is None:
             self._unloaded = list(dict.fromkeys(each["file"] for each in records["error"] if each.get("file")))
         cases += [Case(file + _LOADING, file) for file in self._unloaded]
+        files = (self.launcher.site.root / file for file in {case.file for case in cases})
+        if any(file.is_file() and _OWN_OUTPUT.search(file.read_bytes()) for file in files):
+            self._tested_as_built.add(Path(self.launcher.folder))
         errors = [self._error_text(each) for each in records["error"]]
         if not cases and not errors:
             errors = [finished.output[-2000:].strip()]
@@ -96,7 +125,6 @@ class NodeRunner(CommandRunner):
         probe = site.private / "node_modules" / "flakefix-probe"
         if not probe.exists():
             shutil.copytree(Path(__file__).with_name("probe"), probe)
-        self._modules.relink()
         # A file's tests run together, and the last test's file runs last.
         last = {by_id[test].file: index for index, test in enumerate(request.tests)}
         order = sorted(request.tests, key=lambda test: last[by_id[test].file])
@@ -147,6 +175,9 @@ class NodeRunner(CommandRunner):
 
     def caches(self) -> dict[str, str]:
         return {"NODE_COMPILE_CACHE": str(self.launcher.site.private / "compiled")}
+
+    def loading(self, folder: Path) -> str | None:
+        return still_loading(folder / "records")
 
     def running(self, request: Request) -> str | None:
         return unfinished(request.folder / "records")
@@ -229,7 +260,7 @@ class NodeRunner(CommandRunner):
         return in_zone(condition, [*self.launcher.command, *separator, *self.selection(cases, condition.shuffle)])
 
     def run_plain(self, command: list[str], timeout: float) -> bool:
-        self._modules.relink()
+        self._prepare(Limits(lambda _: timeout, timeout, math.inf))
         return super().run_plain(command, timeout)
 
     def shows_failure(self, output: str) -> bool:

@@ -28,13 +28,15 @@ def failure(test: str, own_file: str, errors: Sequence[Error], root: Path, secon
 
 
 def _message(error: Error, root: Path) -> str:
-    text = plain(error["message"]).replace(f"{root}/", "").strip()[:2000]
+    text = plain(error["message"] if error["stack"] else error["message"].partition("\n    at ")[0])
+    text = text.replace(f"{root}/", "").strip()[:2000]
     return text if text.startswith(error["name"]) else f"{error['name']}: {text}"
 
 
 def _frames(error: Error, root: Path) -> list[Frame]:
+    """Jest turns an error of `node:assert` into a message that ends with its stack."""
     pattern = rf"^\s*at .*?(file://)?{re.escape(str(root))}/(.+?):(\d+):\d+\)?$"
-    found = re.findall(pattern, plain(error["stack"]), re.MULTILINE)
+    found = re.findall(pattern, plain(error["stack"] or error["message"]), re.MULTILINE)
     return [(unquote(file) if url else file, int(line)) for url, file, line in found if "node_modules/" not in file]
 
 

@@ -16,6 +16,8 @@ _CACHES = frozenset({".cache", ".vite", ".vite-temp", ".vitest", ".tmp"})
 class Modules:
     def __init__(self, site: Site) -> None:
         self._site = site
+        self.packages: set[Path] = set()
+        """The folders of the workspace's packages, from the root. Known after the first `relink`."""
         self._stand_ins: dict[Path, Path] | None = None
 
     def relink(self) -> None:
@@ -49,5 +51,7 @@ class Modules:
         if real.is_relative_to(self._site.origin):
             inside = real.relative_to(self._site.origin)
             if "node_modules" not in inside.parts:
+                if (real / "package.json").is_file():
+                    self.packages.add(inside)
                 return self._site.root / inside
         return real

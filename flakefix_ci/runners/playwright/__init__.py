@@ -8,6 +8,7 @@ from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Condition, Limits, Trial, Watch
 from flakefix_ci.runners.base import Request, escape
 from flakefix_ci.runners.node.adapter import FACTORS, NodeRunner
+from flakefix_ci.runners.playwright.servers import refuse_running
 from flakefix_ci.runners.playwright.trace import summarise
 from flakefix_ci.runners.records import Record
 
@@ -28,6 +29,7 @@ class Playwright(NodeRunner):
             own: float = self.cases.get(test, {}).get("timeout", 0)
             return max(limits.per_test(test), own + _TRACE_SECONDS)
 
+        refuse_running(self.session.get("reusable", ()))
         return super().run(condition, inventory, watch, replace(limits, per_test=per_test), warm)
 
     def plan(self, request: Request, collect: bool) -> Record:

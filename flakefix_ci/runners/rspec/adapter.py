@@ -23,7 +23,7 @@ from flakefix_ci.runners.base import (
     in_zone,
 )
 from flakefix_ci.runners.launch import Launcher, split_assignments
-from flakefix_ci.runners.records import Record, failure, read_records, unfinished, uses_in
+from flakefix_ci.runners.records import Record, failure, read_records, still_loading, unfinished, uses_in
 
 _BY_THE_PROBE = {"order", "twice", "shuffle", "imports", "outside"}
 _BY_THE_SURROUNDINGS = {"seed", "clock", "oversleep", "thread_lag", "uses"}
@@ -42,7 +42,7 @@ class RSpec(CommandRunner):
     def collect(self, limits: Limits) -> Inventory:
         with self.scratch() as folder:
             request = Request(Condition(), (), Inventory(()), Watch(), folder)
-            finished = self.execute(self._invocation(request, collect=True), limits, limits.start_up)
+            finished = self.load(self._invocation(request, collect=True), limits, limits.start_up, folder)
             records = read_records(folder / "records")
         if not records["session"] or finished.status is None:
             raise InfrastructureError(
@@ -92,6 +92,9 @@ class RSpec(CommandRunner):
         }
         env |= {} if condition.seed is None else {"_FLAKEFIX_SEED": str(condition.seed)}
         return Invocation(launcher.command, env | ({"_FLAKEFIX_USES": "1"} if request.watch.uses else {}))
+
+    def loading(self, folder: Path) -> str | None:
+        return still_loading(folder / "records")
 
     def running(self, request: Request) -> str | None:
         return unfinished(request.folder / "records")

@@ -112,6 +112,15 @@ module Flakefix
       RSpec.world.wants_to_quit = false
       force(fail_fast: false)
     end
+
+    private
+
+    def load_file_handling_errors(method, file)
+      Probe.write(:loading, file: method == :load ? Probe.relative(file) : Probe.text(file))
+      super
+    ensure
+      Probe.write(:loading)
+    end
   end
 
   module Running

@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import socket
 
 import pytest
 
+from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.trials import Condition
 from tests.runners.node.commands import run
@@ -94,6 +96,22 @@ def project(tmp_path):
         )
 
     return project
+
+
+def test_a_server_that_is_already_running_is_not_reused(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as users_own:
+        port = users_own.getsockname()[1]
+        command = f"node -e \"require('http').createServer((_, reply) => reply.end()).listen({port}, '127.0.0.1')\""
+        config = {"webServer": [{"command": command, "url": f"http://127.0.0.1:{port}", "reuseExistingServer": True}]}
+        files = {
+            "playwright.config.js": f"module.exports = {json.dumps(config)};",
+            "a.spec.js": "require('@playwright/test').test('a', () => {});",
+        }
+        with bench_of(node_project(tmp_path / "shop", files), *COMMAND) as bench:
+            with pytest.raises(InfrastructureError, match=f"already running at 127.0.0.1:{port}"):
+                bench.run(Condition())
+            users_own.close()
+            assert bench.run(Condition()).passed("a.spec.js::a")
 
 
 def test_order_and_conditions_reach_the_page_and_the_trace_comes_back(project):

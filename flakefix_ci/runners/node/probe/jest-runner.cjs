@@ -2,7 +2,7 @@
 'use strict';
 const { originalRunners } = require('./jest.cjs');
 const { Observer } = require('./observer.cjs');
-const { arrange, describeError } = require('./trial.cjs');
+const { arrange, describeError, loading } = require('./trial.cjs');
 
 const TREE = {
   children: (node) => node.children,
@@ -25,6 +25,7 @@ module.exports = function run(globalConfig, config, environment, runtime, file, 
   function handle({ name, test, runtimeGlobals }, state) {
     if (name === 'setup') expect = runtimeGlobals?.expect;
     if (name === 'run_start') {
+      loading(null);
       environment.global[Symbol.for('RETRY_TIMES')] = 0;
       state.describeRetryOptions &&= new WeakMap();
       ids = arrange(state.rootDescribeBlock, file, config.displayName?.name, TREE);
@@ -57,5 +58,6 @@ module.exports = function run(globalConfig, config, environment, runtime, file, 
     return pending?.then ? pending.then(() => handle(event, state)) : handle(event, state);
   };
   const circus = require(originalRunners.get(config.id));
-  return (circus.default ?? circus)(globalConfig, config, environment, runtime, file, ...rest);
+  loading(file);
+  return (circus.default ?? circus)(globalConfig, config, environment, runtime, file, ...rest).finally(() => loading(null));
 };

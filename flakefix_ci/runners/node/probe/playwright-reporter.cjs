@@ -6,6 +6,14 @@ function failure({ message, value, stack }) {
   return { name: /^(\w*Error): /.exec(text)?.[1] ?? 'Error', message: text, stack: stack ?? '' };
 }
 
+/** Where Playwright would take a running server in place of starting one. A list of servers is not public. */
+function reusableServers(config) {
+  const listed = Object.getOwnPropertySymbols(config).flatMap((key) => config[key]?.webServers ?? []);
+  return [...listed, config.webServer]
+    .filter((server) => server?.reuseExistingServer && (server.url || server.port))
+    .map(({ url, port }) => url || `http://localhost:${port}`);
+}
+
 module.exports = class Reporter {
   #ids = new Map();
 
@@ -14,7 +22,7 @@ module.exports = class Reporter {
   }
 
   onBegin(config, suite) {
-    emit('session', {});
+    emit('session', { reusable: reusableServers(config) });
     const namers = new Map();
     for (const test of suite.allTests()) {
       const [, project, listed, ...titles] = test.titlePath();

@@ -2,7 +2,7 @@
 'use strict';
 const { setTimeout: sleep } = require('node:timers/promises');
 const { impose } = require('./surroundings.cjs');
-const { plan, ranks, script, onRequire } = require('./trial.cjs');
+const { plan, ranks, loading, script, onRequire } = require('./trial.cjs');
 
 const THROTTLE = 8;
 const patched = new WeakSet();
@@ -54,6 +54,14 @@ function patchOrder({ prototype }) {
   };
 }
 
+function followLoading(globals) {
+  const value = (suite) => {
+    loading(suite?.location?.file ?? null);
+    return globals.setCurrentlyLoadingFileSuite(suite);
+  };
+  return Object.defineProperties({}, { ...Object.getOwnPropertyDescriptors(globals), setCurrentlyLoadingFileSuite: { value, enumerable: true } });
+}
+
 function boot() {
   if (script(/\/(@playwright\/test|playwright)\/cli\.js$/) && process.argv[2] === 'test') {
     process.argv.push(...plan.arguments, `--reporter=list,${require.resolve('./playwright-reporter.cjs')}`);
@@ -67,6 +75,9 @@ function boot() {
     if (!patched.has(target)) patch(target, patched.add(target));
   };
   onRequire((request, exported) => {
+    if (/^\.\.?\/(common\/)?globals(\.js)?$/.test(request) && exported.setCurrentlyLoadingFileSuite) {
+      return followLoading(exported);
+    }
     if (request === 'playwright-core' && exported.chromium) once(patchBrowsers, exported);
     if (plan.order && plan.shuffle === null && /^\.\.?\/(common(\/test|\/index\.js)?|test)$/.test(request)) {
       const Suite = exported.Suite ?? exported.test?.Suite;

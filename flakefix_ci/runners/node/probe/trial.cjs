@@ -17,6 +17,9 @@ function emit(record, fields) {
 
 const fromRoot = (file) => relative(plan.root, file);
 
+/** Says which file has begun to load, or with null that it has ended. */
+const loading = (file) => emit('loading', { file: file && fromRoot(file) });
+
 function describeError(error) {
   const message = typeof error?.message === 'string' ? error.message : typeof error === 'string' ? error : inspect(error);
   return { name: String(error?.name ?? 'Error'), message, stack: String(error?.stack ?? '') };
@@ -91,4 +94,4 @@ function onRequire(change) {
   };
 }
 
-module.exports = { plan, ranks, emit, fromRoot, describeError, namer, chooseFiles, arrange, script, onRequire };
+module.exports = { plan, ranks, emit, fromRoot, loading, describeError, namer, chooseFiles, arrange, script, onRequire };

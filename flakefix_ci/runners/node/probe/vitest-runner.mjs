@@ -3,7 +3,7 @@ import { createRequire } from 'node:module';
 import { pathToFileURL } from 'node:url';
 
 const require = createRequire(import.meta.url);
-const { plan, arrange, describeError } = require('./trial.cjs');
+const { plan, arrange, describeError, loading } = require('./trial.cjs');
 const { Observer } = require('./observer.cjs');
 
 const part = (name) => import(pathToFileURL(`${process.env._FLAKEFIX_VITEST}/dist/${name}.js`).href);
@@ -19,7 +19,13 @@ export default class Runner extends Base {
   #waiting = new Map();
   #skippable;
 
+  async importFile(file, ...rest) {
+    loading(file);
+    return super.importFile(file, ...rest);
+  }
+
   async onCollected(files) {
+    loading(null); // only now, since the bodies of `describe` run after the import
     for (const file of files) {
       for (const [test, id] of arrange(file, file.filepath, file.projectName, TREE)) this.#waiting.set(test, id);
       for (const task of descendants(file)) {
