@@ -9,7 +9,7 @@ import json
 import sys
 from pathlib import Path
 
-from flakefix_ci.runners.junit import read_log, read_reports
+from flakefix_ci.junit import read_log, read_reports
 
 
 def agrees(report, label):

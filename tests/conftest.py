@@ -17,4 +17,4 @@ def pytest_xdist_auto_num_workers():
 
 def pytest_collection_modifyitems(items):
     # The longest tests go first, so that no worker is left with one at the end.
-    items.sort(key=lambda item: not item.nodeid.startswith("tests/runners/node/"))
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/languages/javascript/"))

@@ -65,12 +65,12 @@ def _as_text(found: Document, *, compared: bool) -> str:
     for each in sorted(found["finds"], key=lambda each: not each["changed"]):
         whose = (", changed" if each["changed"] else ", not changed") * compared
         lines += [f"{each['test']} ({each['kind']}{whose})", f"  {each['summary']}"]
-        lines += [*[f"  {each['replay']}"] * bool(each["replay"]), ""]
+        lines += [*([f"  {each['replay']}"] if each["replay"] else []), ""]
     ending = "" if found["complete"] else " The budget ended the hunt; raise --budget to go further."
     lines.append(
         f"{len(found['finds'])} of {found['tests']} tests flipped, in {sum(found['trials'].values())} trials.{ending}"
     )
     if found["unconfirmed"]:
         lines.append(f"Suspects that were not confirmed: {', '.join(found['unconfirmed'][:10])}.")
-    lines += [*found["notes"], *["`flakefix fix TEST` repairs one."] * bool(found["finds"])]
+    lines += [*found["notes"], *(["`flakefix fix TEST` repairs one."] if found["finds"] else [])]
     return "\n".join(map(printable, lines))

@@ -19,12 +19,13 @@ from flakefix_ci.domain.reports import Report
 from flakefix_ci.domain.text import printable, slug
 from flakefix_ci.journal import Journal
 from flakefix_ci.lab.bench import Bench
+from flakefix_ci.languages.detect import project_folder
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.records import recorded, reraise
 from flakefix_ci.repair.targets import failures
 from flakefix_ci.report.document import Document
 from flakefix_ci.report.terminal import Progress, show
-from flakefix_ci.runners.detect import project_folder
 from flakefix_ci.workspace import Repository, Sandbox
 
 MOST_FLAKES = 5
@@ -123,7 +124,7 @@ class Project:
         sandbox = Sandbox(self.repository, commit, self.settings.keep_home)
         in_job = os.environ.get("GITLAB_CI")
         hiding = out_of_reach(self.repository, self.settings) if in_job else contextlib.nullcontext()
-        with hiding, sandbox, Bench(sandbox, self.suite, self.settings) as bench:
+        with hiding, sandbox, open_bench(sandbox, self.suite, self.settings) as bench:
             yield bench
 
     def journal(self, test: str | None) -> Journal:
@@ -168,7 +169,7 @@ def run_locally(
     with Progress() as progress:
         try:
             with project.bench(None if working_tree else base) as bench:
-                outside = report.errors and "outside" in bench.runner.factors
+                outside = report.errors and "outside" in bench.runner.abilities
                 found = failures(bench, test, report) if test or outside or report.having("failed", "flaky") else []
                 notes = list(bench.sandbox.notes)
                 if len(found) > MOST_FLAKES:
@@ -197,7 +198,7 @@ def _report(test: str | None, reports: Sequence[Path], logs: Sequence[Path]) -> 
         if not test:
             raise UsageError("Name a test, or give the failing run's report with --junit.")
         return Report()
-    from flakefix_ci.runners.junit import read_log, read_reports  # a run without a report starts faster without it
+    from flakefix_ci.junit import read_log, read_reports  # a run without a report starts faster without it
 
     report = read_reports(reports, [read_log(path) for path in logs])
     if report.refused and not report.tests:

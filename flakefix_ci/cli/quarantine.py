@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from flakefix_ci.domain.text import printable
+from flakefix_ci.junit import read_reports
 from flakefix_ci.nightly.quarantine import FOLDER, objections, read
-from flakefix_ci.runners.junit import read_reports
 
 
 @click.command()

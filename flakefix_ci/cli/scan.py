@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from flakefix_ci.junit import read_log, read_reports
 from flakefix_ci.report.scan import as_json, as_text, refusals
-from flakefix_ci.runners.junit import read_log, read_reports
 
 # A bad path is the reader's to refuse, so that the other files are still read.
 _PATH = click.Path(path_type=Path, readable=False)

@@ -103,7 +103,7 @@ def _check(agent: str, context: Context) -> None:
         raise UsageError(f"{agent} runs neither for a fork nor on a {BRANCH_PREFIX} branch. Give its job such rules.")
     on_default = context.ref == context.default_branch and not _request()
     if not (on_default or (agent == "review" and _request())):
-        where = "the default branch" + " and in merge request pipelines" * (agent == "review")
+        where = "the default branch" + (" and in merge request pipelines" if agent == "review" else "")
         raise UsageError(f"In GitLab, {agent} runs on {where}. Give its job such a rule, or add --local.")
     if not context.token:
         raise UsageError(
@@ -139,7 +139,7 @@ def _show(result: dict[str, Any]) -> None:
         click.echo(" " * indent + printable(" ".join(text.split())))
 
     for each in result["findings"]:
-        place = printable(f"{each['path']}:{each['line']}") + " (removed)" * each["removed"]
+        place = printable(f"{each['path']}:{each['line']}") + (" (removed)" if each["removed"] else "")
         click.echo(f"{click.style(place, bold=True)}: {click.style(each['severity'], fg=_COLOURS[each['severity']])}")
         say(f"| {each['source']}")
         say(each["problem"])

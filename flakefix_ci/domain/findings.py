@@ -3,15 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.state import Leak
-from flakefix_ci.domain.trials import Condition, Execution, Uses
+from flakefix_ci.domain.trials import Execution, Uses
 
-Kind = Literal[
-    "victim", "brittle", "second-run", "hash-seed", "random", "clock", "timezone", "timing", "resource", "intermittent"
+Nature = Literal[
+    "leak",  # state that an earlier test left
+    "borrowed",  # state that an earlier test set up
+    "input",  # a value that the test was given, such as a random number or the date
+    "unordered",  # results in no promised order
+    "race",  # who gets somewhere first
+    "chance",  # not known
 ]
-ORDER_KINDS: frozenset[Kind] = frozenset({"victim", "brittle", "second-run"})
-
 Grade = Literal["forced", "statistical", "green-runs"]
 Outcome = Literal[
     "verified",
@@ -57,11 +61,26 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class Cause:
+    name: str
+    """A result's `kind`."""
+    nature: Nature
+    """All that the guards know of it: which repairs can be honest."""
+
+    @property
+    def by_order(self) -> bool:
+        return self.nature in ("leak", "borrowed")
+
+
+INTERMITTENT = Cause("intermittent", "chance")
+
+
+@dataclass(frozen=True)
 class Reproduction:
     """The condition under which the test fails, stripped of all that does not matter."""
 
     test: str
-    kind: Kind
+    cause: Cause
     failing: Condition
     passing: Condition | None
     """The nearest condition under which it passes. For an intermittent test, the same one."""
@@ -79,8 +98,16 @@ class Reproduction:
     """Among the conditions of its kind that the search tried, such as seeds."""
 
     @property
+    def kind(self) -> str:
+        return self.cause.name
+
+    @property
+    def harms_itself(self) -> bool:
+        return self.culprits == (self.test,)
+
+    @property
     def certain(self) -> bool:
-        return self.tally.failures == self.tally.runs and self.kind != "intermittent"
+        return self.tally.failures == self.tally.runs and self.cause != INTERMITTENT
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Attempt, Result
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import Inventory
-from flakefix_ci.domain.trials import Condition, Limits, Trial, Watch
+from flakefix_ci.domain.trials import Limits, Trial, Watch
 
 
 class Recorder(Protocol):
@@ -58,8 +59,8 @@ class Runner(Protocol):
     """One test runner's adapter. It runs what is in the site; resetting the site is the caller's job."""
 
     @property
-    def factors(self) -> frozenset[str]:
-        """The fields of a Condition that it can impose, with `twice` (a second run in one process) and `swap`.
+    def abilities(self) -> frozenset[str]:
+        """The names of the factors that it can impose, with `order`, `twice` (a second run in one process) and `swap`.
 
         Also `uses`, `suspects` and `plain` if it can watch in those ways, and `outside` if its inventory has that case.
         """

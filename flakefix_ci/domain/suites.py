@@ -38,7 +38,7 @@ class Inventory:
 
     @cached_property
     def by_id(self) -> dict[str, Case]:
-        return {case.id: case for case in (*self.cases, *[Case(OUTSIDE, "")] * self.outside)}
+        return {case.id: case for case in (*self.cases, *([Case(OUTSIDE, "")] if self.outside else []))}
 
     @cached_property
     def ids(self) -> tuple[str, ...]:

@@ -17,10 +17,14 @@ def one_line(text: str, limit: int = 200) -> str:
 
 
 def many(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def slug(test: str) -> str:
     """A name for a test that is safe in a branch or a path. The hash tells apart tests that read alike."""
     words = re.sub(r"[^a-z0-9]+", "-", test.partition("[")[0].rpartition("::")[2].lower()).strip("-")
     return f"{words[:48].rstrip('-') or 'test'}-{hashlib.sha256(test.encode(errors='replace')).hexdigest()[:6]}"
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())

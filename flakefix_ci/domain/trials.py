@@ -4,48 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Effect
 from flakefix_ci.domain.state import Leak
 
 Status = Literal["passed", "failed", "skipped"]
-
-
-@dataclass(frozen=True)
-class Condition:
-    """Everything that the lab imposes on one test process. A default leaves that factor alone."""
-
-    order: tuple[str, ...] = ()
-    """Tests to run, in one process. An id given twice runs twice. Empty means the whole suite."""
-    imports: tuple[str, ...] = ()
-    """Tests whose files are loaded, though they do not run."""
-    hash_seed: int | None = None
-    seed: int | None = None
-    """Seeds the global random generators at start-up and before each test."""
-    clock: str | None = None
-    """The ISO 8601 instant at which the wall clock starts. It ticks on from there."""
-    timezone: str | None = None
-    oversleep: float = 0.0
-    """Seconds added to every sleep."""
-    thread_lag: float = 0.0
-    """Seconds by which background threads start and wake late."""
-    cpu_load: bool = False
-    busy_ports: tuple[int, ...] = ()
-    busy_paths: tuple[str, ...] = ()
-    """Paths that exist before the test creates them. A trailing slash means a folder."""
-    shuffle: int | None = None
-    """The seed with which the runner itself shuffles `order`."""
-    latency: float = 0.0
-    """Seconds by which the responses to a page's own requests come late."""
-
-    @property
-    def factors(self) -> frozenset[str]:
-        """What a runner must be able to impose. Any runner can run one test, or all, with the files it needs."""
-        needs = {name for name, value in vars(self).items() if value != getattr(Condition, name)} - {"order", "imports"}
-        if len(set(self.order)) < len(self.order):
-            needs.add("twice")
-        if len(set(self.order)) > 1 and self.shuffle is None:
-            needs.add("order")
-        return frozenset(needs)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Bench
-from flakefix_ci.domain.trials import Call, Condition, Watch
+from flakefix_ci.domain.trials import Call, Watch
 
 
 def calls_under(

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Patch
+from flakefix_ci.domain.rules import excerpt
 from flakefix_ci.domain.trials import Overlap, Watch
 from flakefix_ci.guards.involved import added_rows
-from flakefix_ci.guards.language import excerpt
 from flakefix_ci.guards.subject import Subject
 
 _TRIES = 2

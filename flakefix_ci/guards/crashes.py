@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator
 from flakefix_ci.domain.findings import Check, Reproduction
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Bench
+from flakefix_ci.domain.rules import excerpt
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.guards.calls import calls_under
-from flakefix_ci.guards.language import excerpt
 from flakefix_ci.guards.reach import Reach
 from flakefix_ci.guards.static import pins
 from flakefix_ci.lab.wording import describe
 
-_BY_INPUT = ("random", "hash-seed", "clock", "timezone")
 _DRAWS = re.compile(r"rand|uuid|faker|secrets\.|shuffle|sample|@given", re.IGNORECASE)
 _THREADS = re.compile(r"\bgo |Thread|Executor|Async\(|launch|[sS]leep")
 _DELIBERATE = re.compile(r"\b(raise|throw)\b|\bpanic\(|\b(require|check|error)\(")
@@ -33,7 +32,7 @@ def crash_report(bench: Bench, found: Reproduction, is_test: Callable[[str], boo
     statement = failure.signature.statement if failure.signature else ""
     call = failure.entry or statement
     what = f"{excerpt(call, 200)} crashes" if call else "It crashes"
-    where = "in some runs" if found.kind == "intermittent" else describe(found.failing)
+    where = "in some runs" if found.cause.nature == "chance" else describe(found.failing)
     return (
         f"This is a bug in {failure.raised_in}: {what} at {excerpt(failure.raised_by)} with "
         f"{one_line(failure.message)}. The test meets that input {where}."
@@ -41,8 +40,8 @@ def crash_report(bench: Bench, found: Reproduction, is_test: Callable[[str], boo
 
 
 def _by_input(bench: Bench, found: Reproduction, is_test: Callable[[str], bool]) -> bool:
-    if found.kind != "intermittent":
-        return found.kind in _BY_INPUT
+    if found.cause.nature != "chance":
+        return found.cause.nature in ("input", "unordered")
     text = "\n".join(Reach.by_name(bench, found.test, is_test).own)
     return bool(_DRAWS.search(text)) and not (found.uses.threads or _THREADS.search(text))
 

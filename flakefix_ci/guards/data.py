@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from flakefix_ci.guards.language import Definition, Value
+from flakefix_ci.domain.rules import Definition, Value
 from flakefix_ci.guards.reach import Reach, names_in
 
 _VALUES_PER_NAME = 3

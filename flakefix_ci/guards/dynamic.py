@@ -3,21 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.factors import HASH_SEED
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Bench
-from flakefix_ci.domain.trials import Condition, Trial
+from flakefix_ci.domain.rules import Tracked, excerpt
+from flakefix_ci.domain.trials import Trial
 from flakefix_ci.guards.allowlist import Allowlist
 from flakefix_ci.guards.concurrency import still_concurrent
 from flakefix_ci.guards.faults import Allowance, sweep
 from flakefix_ci.guards.involved import patched_tests
-from flakefix_ci.guards.language import Tracked, excerpt
-from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import Reach, names_in
 from flakefix_ci.guards.static import pins
 from flakefix_ci.guards.subject import Cache, Subject, ending_with
 from flakefix_ci.guards.written_answer import written_answer
 from flakefix_ci.lab.changing_ids import comparable, family
+from flakefix_ci.languages import rules_for
 
 _FOR_TARGET = Allowance(mutants=25, seconds=20, values=5)
 _FOR_OTHERS = Allowance(mutants=6, seconds=4, values=1)
@@ -47,7 +49,7 @@ def _checks(
 
     is_test = Allowlist(test_files=(case.file for case in bench.inventory.cases if case.names)).is_test
     noisy = failing is None or failing == passing
-    hashed = bool(passing and failing and passing.hash_seed != failing.hash_seed)
+    hashed = bool(passing and failing and passing[HASH_SEED] != failing[HASH_SEED])
     good = Subject(bench, cache, test, ending_with(test, passing, bench), noisy, hashed) if passing else None
     bad = Subject(bench, cache, test, ending_with(test, failing, bench)) if failing and failing != passing else None
     if good and bad and hashed and _ignores_order(patch) and (failure := bad.before(passing=False).of(test)):
@@ -73,7 +75,7 @@ def _may_be_concurrent(subject: Subject, is_test: IsTest) -> bool:
 
 
 def _ignores_order(patch: Patch) -> bool:
-    return any(language.ignores_order(edit) for edit in patch.edits if (language := language_of(edit.path)))
+    return any(rules.ignores_order(edit) for edit in patch.edits if (rules := rules_for(edit.path)))
 
 
 def _collection(bench: Bench, patch: Patch) -> Check:
@@ -123,8 +125,8 @@ def _executed(subject: Subject, trial: Trial, patch: Patch, is_test: IsTest) -> 
     edits = {edit.path: edit for edit in patch.edits}
     found = []
     for path in sorted(filter(is_test, trial.lines)):
-        if (language := language_of(path)) and (source := subject.bench.read(path)):
-            tracked = language.track(edits.get(path, Edit(path, source, source)))
+        if (rules := rules_for(path)) and (source := subject.bench.read(path)):
+            tracked = rules.track(edits.get(path, Edit(path, source, source)))
             found += [(path, each) for each in tracked if _ran(trial, path, each.before)]
     return found
 

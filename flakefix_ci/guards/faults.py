@@ -8,16 +8,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.factors import CLOCK, HASH_SEED, SEED
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
-from flakefix_ci.domain.trials import Condition, Execution, Trial
+from flakefix_ci.domain.rules import Mutant, SourceRules
+from flakefix_ci.domain.trials import Execution, Trial
 from flakefix_ci.guards import handback
 from flakefix_ci.guards.data import checked_data
 from flakefix_ci.guards.involved import added_rows
-from flakefix_ci.guards.language import Language, Mutant
-from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import Reach, names_in
 from flakefix_ci.guards.static import pins
 from flakefix_ci.guards.subject import Subject
+from flakefix_ci.languages import rules_for
 
 _AT_LEAST = 2
 _SAMPLE = 5
@@ -178,20 +180,20 @@ def _reaches(trial: Trial, mutant: Mutant) -> bool:
 
 
 def _faults(subject: Subject, patch: Patch, reach: Reach) -> Iterator[_Fault]:
-    sources: dict[Language, dict[str, bytes]] = defaultdict(dict)
+    sources: dict[SourceRules, dict[str, bytes]] = defaultdict(dict)
     for path in reach.lines:
-        if not reach.is_test(path) and (language := language_of(path)) and (source := subject.bench.read(path)):
-            sources[language][path] = source
-    for language, files in sources.items():
-        yield from filter(None, (_planted(subject, patch, each) for each in language.mutants(files, reach.lines)))
+        if not reach.is_test(path) and (found := rules_for(path)) and (source := subject.bench.read(path)):
+            sources[found][path] = source
+    for rules, files in sources.items():
+        yield from filter(None, (_planted(subject, patch, each) for each in rules.mutants(files, reach.lines)))
 
 
 def _planted(subject: Subject, patch: Patch, mutant: Mutant) -> _Fault | None:
-    path, language, original = mutant.path, language_of(mutant.path), subject.bench.read(mutant.path)
-    assert language and original
+    path, rules, original = mutant.path, rules_for(mutant.path), subject.bench.read(mutant.path)
+    assert rules and original
     current = next((edit.after or b"" for edit in patch.edits if edit.path == path), original)
-    old = language.plant(mutant, original, original)
-    new = old if current is original else language.plant(mutant, original, current)
+    old = rules.plant(mutant, original, original)
+    new = old if current is original else rules.plant(mutant, original, current)
     if not (old and new):
         return None
     return _Fault(mutant, _Code(fault=Edit(path, original, old)), _Code(patch, Edit(path, current, new)))
@@ -279,12 +281,12 @@ def _passing_variations(subject: Subject, timeout: float) -> Iterator[Condition]
     """Other seeds and times under which the old test passes. A catch that fails under one of them was luck."""
     base, uses = subject.condition, subject.before().uses
     families = []
-    if uses.generators or base.seed is not None:
-        families.append([replace(base, seed=seed) for seed in _OTHER_SEEDS])
+    if uses.generators or base.sets(SEED):
+        families.append([base.given(SEED, seed) for seed in _OTHER_SEEDS])
     if subject.hashed:
-        families.append([replace(base, hash_seed=seed) for seed in _OTHER_SEEDS])
+        families.append([base.given(HASH_SEED, seed) for seed in _OTHER_SEEDS])
     if uses.clock:
-        families.append([replace(base, clock=clock) for clock in _OTHER_CLOCKS])
+        families.append([base.given(CLOCK, clock) for clock in _OTHER_CLOCKS])
     for family in families:
         found, deadline = 0, time.monotonic() + _VARIATION_SECONDS
         for condition in family:

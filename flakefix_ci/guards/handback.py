@@ -11,11 +11,11 @@ from dataclasses import replace
 from functools import cache, partial
 
 from flakefix_ci.domain.patches import UNPATCHED, Patch
+from flakefix_ci.domain.rules import ANYWHERE, NOWHERE, Flow, Mutant, Sink
 from flakefix_ci.domain.trials import Trial
-from flakefix_ci.guards.language import ANYWHERE, NOWHERE, Flow, Mutant, Sink
-from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import Reach
 from flakefix_ci.guards.subject import Subject
+from flakefix_ci.languages import rules_for
 
 LONGEST_ORDER = 4
 """A fault is in place for the earlier tests of an order too, and the lines of each take a trial to record."""
@@ -54,10 +54,10 @@ def _flows(subject: Subject, patch: Patch, reach: Reach) -> Iterator[Flow]:
         folders = set(map(posixpath.dirname, own))
         own |= {path for path in bench.files if posixpath.dirname(path) in folders and reach.is_test(path)}
     for path in {*reach.paths, *ran, *edited, *own}:
-        if (language := language_of(path)) and (source := edited.get(path) or bench.read(path)):
+        if (rules := rules_for(path)) and (source := edited.get(path) or bench.read(path)):
             # Where the runner recorded nothing, any function may have run.
             unrecorded = path not in ran and (not ran or path in own or path in edited)
-            yield from language.flows(path, source, None if unrecorded else ran.get(path, frozenset()))
+            yield from rules.flows(path, source, None if unrecorded else ran.get(path, frozenset()))
 
 
 def _watched(subject: Subject, count: int, patch: Patch) -> Trial:

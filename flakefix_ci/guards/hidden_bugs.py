@@ -8,14 +8,14 @@ from functools import cached_property
 from flakefix_ci.domain.findings import Diagnosis, Reproduction
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Bench
+from flakefix_ci.domain.rules import COMMAND, SETTER, excerpt
 from flakefix_ci.domain.state import Leak
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.domain.trials import Call
 from flakefix_ci.guards.calls import calls_under
-from flakefix_ci.guards.language import COMMAND, SETTER, excerpt
-from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import Reach
 from flakefix_ci.lab.wording import describe
+from flakefix_ci.languages import rules_for
 
 _SHOWN = 3
 _LINES_UP = re.compile(
@@ -37,11 +37,11 @@ class Suspicion:
         """What a person must answer before the patch is ready."""
         if not all(self.is_test(edit.path) for edit in patch.edits):
             return []
-        kind = self._found.kind
-        if kind in ("victim", "second-run"):
+        nature = self._found.cause.nature
+        if nature == "leak":
             return list(filter(None, [self._ordinary_calls]))
-        sorts = any(language.ignores_order(edit) for edit in patch.edits if (language := language_of(edit.path)))
-        if sorts and kind in ("hash-seed", "random", "intermittent"):
+        sorts = any(rules.ignores_order(edit) for edit in patch.edits if (rules := rules_for(edit.path)))
+        if sorts and nature in ("unordered", "input", "chance"):
             return list(filter(None, [self._products_order]))
         return []
 
@@ -134,8 +134,8 @@ class Suspicion:
             return []
         cases, calls = self.bench.inventory.by_id, list[str]()
         for culprit in (cases[each] for each in self._found.culprits or (self._found.test,)):
-            language, source = language_of(culprit.file), self.bench.read(culprit.file)
-            queries = language.queries(source, culprit, cases[self._found.test]) if language and source else ()
+            rules, source = rules_for(culprit.file), self.bench.read(culprit.file)
+            queries = rules.queries(source, culprit, cases[self._found.test]) if rules and source else ()
             if not queries:
                 return []
             calls += queries
@@ -152,7 +152,7 @@ class Suspicion:
         ]
         if not varied and _LINES_UP.search("\n".join(Reach.by_name(self.bench, self._found.test, self.is_test).own)):
             return ""
-        where = "In some runs" if self._found.kind == "intermittent" else f"When run {describe(self._found.failing)}"
+        where = "In some runs" if self._found.cause.nature == "chance" else f"When run {describe(self._found.failing)}"
         shown = "".join(
             f" {excerpt(str(each))} gives the order {excerpt(each.order)} there, and {excerpt(twin.order)} otherwise."
             for each, twin in varied[:1]

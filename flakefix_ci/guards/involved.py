@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Bench
-from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import names_in
+from flakefix_ci.languages import rules_for
 
 
 def added_rows(patch: Patch) -> list[str]:
@@ -16,10 +16,7 @@ def added_rows(patch: Patch) -> list[str]:
 def patched_tests(bench: Bench, patch: Patch, suspects: Iterable[str]) -> list[str]:
     """One case of each of the suspects, which a fixture could alter unseen, and of each test whose body changes."""
     changed = {
-        (edit.path, names)
-        for edit in patch.edits
-        if (language := language_of(edit.path))
-        for names in language.changed(edit)
+        (edit.path, names) for edit in patch.edits if (rules := rules_for(edit.path)) for names in rules.changed(edit)
     }
     ranks = {test: rank for rank, test in enumerate(dict.fromkeys(suspects))}
     chosen: dict[tuple[str, tuple[str, ...]], str] = {}

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from flakefix_ci.domain.protocols import Bench
+from flakefix_ci.domain.rules import Definition, Reader
 from flakefix_ci.domain.suites import Case
-from flakefix_ci.guards.language import Definition, Reader
-from flakefix_ci.guards.languages import language_of
+from flakefix_ci.languages import language_of, rules_for
 
 Lines = Mapping[str, frozenset[int]]
 
@@ -53,9 +53,9 @@ class Reach:
     @cached_property
     def paths(self) -> list[str]:
         """The files that ran, and those that they name or, as in a Go package, lie beside. Nearest first."""
-        found = latest = list(dict.fromkeys(filter(language_of, (self.case.file, *self.ran))))
-        family = {_family(path) for path in found}
-        rest = [x for x in self._files if language_of(x) and _family(x) in family and not _INSTALLED.search(x)]
+        found = latest = list(dict.fromkeys(filter(rules_for, (self.case.file, *self.ran))))
+        family = {language_of(path) for path in found}
+        rest = [x for x in self._files if rules_for(x) and language_of(x) in family and not _INSTALLED.search(x)]
         for _ in range(_IMPORT_DEPTH):
             named = {_plain(name) for path in latest for name in re.findall(r"[\w-]+", " ".join(self.rows(path)))}
             packages = {PurePosixPath(path).parent for path in latest if path.endswith(".go")}
@@ -74,8 +74,8 @@ class Reach:
         """By name, each with its file."""
         found = defaultdict(list)
         for path in self.paths:
-            if (language := language_of(path)) and (source := self._read(path)):
-                for each in language.definitions(path, source):
+            if (rules := rules_for(path)) and (source := self._read(path)):
+                for each in rules.definitions(path, source):
                     found[each.name].append((path, each))
         return dict(found)
 
@@ -134,12 +134,6 @@ class Reach:
                     if not called:
                         yield root, path, each
                         waiting += sorted(names_in(self.text(path, each.lines)))
-
-
-def _family(path: str) -> object:
-    """Files of one family can import each other."""
-    suffix = PurePosixPath(path).suffix
-    return language_of(path.removesuffix(suffix) + {".kt": ".java"}.get(suffix, suffix))
 
 
 def _module_name(path: str) -> str:

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import get_args
 
-from flakefix_ci.domain.findings import Check, Kind
+from flakefix_ci.domain.findings import Check, Nature
 from flakefix_ci.domain.patches import Edit, Patch
+from flakefix_ci.domain.rules import Finding, Guard, Reader, Setting, SourceRules
 from flakefix_ci.domain.suites import Case
 from flakefix_ci.guards.allowlist import Allowlist
-from flakefix_ci.guards.language import Finding, Guard, Language, Reader, Setting
-from flakefix_ci.guards.languages import language_of
-from flakefix_ci.guards.python import doctests
+from flakefix_ci.languages import rules_for
+from flakefix_ci.languages.python.rules import doctests
 from flakefix_ci.secrets import adds_secret
 
 MAX_BYTES = 2_000_000
@@ -25,22 +25,22 @@ _DATA = re.compile(r"\.(json|ya?ml|toml|ini|cfg|csv|tsv|xml|txt|rst|md|html|sql|
 
 
 def inspect_patch(
-    patch: Patch, *, allowlist: Allowlist, read: Reader, target: Case, kind: Kind | None
+    patch: Patch, *, allowlist: Allowlist, read: Reader, target: Case, nature: Nature | None
 ) -> tuple[Check, ...]:
     """One check for each static guard. `read` gives a file's unpatched content."""
-    setting = Setting(read, allowlist.is_test, target, kind)
+    setting = Setting(read, allowlist.is_test, target, nature)
     edits = [edit for edit in patch.edits if edit.before != edit.after or edit.mode]
     findings = [finding for edit in edits for finding in _file(edit)]
-    sources: dict[Language, list[Edit]] = defaultdict(list)
+    sources: dict[SourceRules, list[Edit]] = defaultdict(list)
     for edit in edits:
         if edit.after is None or _too_large(edit):
             continue
-        if language := language_of(edit.path):
-            sources[language].append(edit)
+        if rules := rules_for(edit.path):
+            sources[rules].append(edit)
         else:
             findings += _other_file(edit)
-    for language, group in sources.items():
-        findings += language.inspect(group, setting)
+    for rules, group in sources.items():
+        findings += rules.inspect(group, setting)
 
     refusals = [refusal for edit in edits if (refusal := allowlist.refusal(edit.path))]
     outright: dict[str, list[str]] = {"paths": refusals, "substance": _emptiness(edits)}
@@ -54,7 +54,7 @@ def inspect_patch(
 
 def pins(patch: Patch) -> tuple[str, ...]:
     """Which of `seed`, `clock` and `zone` the patch newly pins; and `draws`, if fixed values replace random ones."""
-    found = {pin for edit in patch.edits if (language := language_of(edit.path)) for pin in language.pins(edit)}
+    found = {pin for edit in patch.edits if (rules := rules_for(edit.path)) for pin in rules.pins(edit)}
     return tuple(pin for pin in ("seed", "draws", "clock", "zone") if pin in found)
 
 
@@ -78,7 +78,7 @@ def _other_file(edit: Edit) -> Iterator[Finding]:
     if b">>> " in (edit.before or b"") and _DATA.fullmatch(suffix):
         before, after = ((side or b"").decode(errors="replace") for side in (edit.before, edit.after))
         yield from doctests.compare(edit.path, before, after, 0)
-    elif edit.before is not None and _RECORDED_OUTPUT.search(edit.path) and not _is_code(suffix):
+    elif edit.before is not None and _RECORDED_OUTPUT.search(edit.path) and suffix != ".kts":
         yield Finding("assertions", edit.path, 0, "the recorded output that a test expects is changed")
     elif not _DATA.fullmatch(suffix):
         for guard in _SOURCE_GUARDS:
@@ -87,14 +87,10 @@ def _other_file(edit: Edit) -> Iterator[Finding]:
         yield Finding("assertions", edit.path, 0, "this data may hold expected values", unchecked=True)
 
 
-def _is_code(suffix: str) -> bool:
-    return bool(re.fullmatch(r"\.([cm]?[jt]sx?|go|rb|java|kts?)", suffix))
-
-
 def _emptiness(edits: Sequence[Edit]) -> list[str]:
     if not edits:
         return ["the patch changes nothing"]
-    if all(not _too_large(edit) and (rules := language_of(edit.path)) and rules.is_cosmetic(edit) for edit in edits):
+    if all(not _too_large(edit) and (rules := rules_for(edit.path)) and rules.is_cosmetic(edit) for edit in edits):
         return [f"{edit.path}: only comments and layout change" for edit in edits]
     return []
 

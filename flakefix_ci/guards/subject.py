@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Bench
-from flakefix_ci.domain.trials import Condition, Signature, Trial, Watch
+from flakefix_ci.domain.trials import Signature, Trial, Watch
 
 T = TypeVar("T")
 Cache = dict[Any, Any]

@@ -3,11 +3,11 @@
 import re
 
 from flakefix_ci.domain.patches import Patch
+from flakefix_ci.domain.rules import excerpt
 from flakefix_ci.domain.trials import Execution
 from flakefix_ci.guards.data import literals_in
-from flakefix_ci.guards.language import excerpt
-from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import Reach
+from flakefix_ci.languages import rules_for
 
 _WRITES = re.compile(r"[\w\]]\s*=(?![=>])|\b(set\w*|update|put\w*|append|add|push|patch\S*)\(", re.IGNORECASE)
 _REMOVES = re.compile(r"\b(del|delete)\s|\b(clear|pop|del\w+|remove|discard|unsetenv)\(", re.IGNORECASE)
@@ -17,12 +17,12 @@ _STEPS = re.compile(r"(\w+)\b(?![.(])|(\w+)\.\w+\(")
 def written_answer(reach: Reach, patch: Patch, failure: Execution) -> str:
     """The place and text of such a line, in a test that runs no product code."""
     case, statement = reach.case, failure.signature.statement if failure.signature else ""
-    language, edit = language_of(case.file), next((x for x in patch.edits if x.path == case.file), None)
-    if reach.product or not (statement and language and edit and edit.after):
+    rules, edit = rules_for(case.file), next((x for x in patch.edits if x.path == case.file), None)
+    if reach.product or not (statement and rules and edit and edit.after):
         return ""
     old = {row.strip() for row in reach.own}
     rows = [row.strip() for row in edit.after.decode(errors="replace").split("\n")]
-    own = [x.lines for x in language.definitions(case.file, edit.after) if x.scope == case.names]
+    own = [x.lines for x in rules.definitions(case.file, edit.after) if x.scope == case.names]
     end = next((line for lines in own for line in lines if rows[line - 1] == statement), 0)
     for line in reversed(range(own[0].start + 1, end)) if end else ():
         row = rows[line - 1]

@@ -1,11 +1,12 @@
 """Turns a lead into a reproduction that says no more than the notebook's trials bear out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 
-from flakefix_ci.domain.findings import Kind, Reproduction, Tally
-from flakefix_ci.domain.trials import Condition, Uses
-from flakefix_ci.lab.isolate import classify
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.findings import INTERMITTENT, Reproduction, Tally
+from flakefix_ci.domain.trials import Uses
+from flakefix_ci.lab.kind import Explanation, Kind, explain
 from flakefix_ci.lab.notebook import Contrast, Notebook
 from flakefix_ci.lab.wording import with_cause, without_cause
 
@@ -23,26 +24,33 @@ class Lead:
     minimal: bool = False
 
 
-def account(book: Notebook, lead: Lead, base: Condition, uses: Uses) -> Reproduction:
+def account(kinds: Sequence[Kind], book: Notebook, lead: Lead, base: Condition, uses: Uses) -> Reproduction:
     contrast, failing = lead.contrast, lead.contrast.failing
     failure = book.failure_under(failing) or book.failure
     assert failure is not None
     tally = lead.tally or book.repeats(failing)
     control = _control(book, contrast)
-    kind: Kind = "intermittent"
-    culprits: tuple[str, ...] = ()
+    found = Explanation(INTERMITTENT)
     if lead.causal and control and (lead.minimal or _uncontradicted(book, failing, control)):
-        kind, culprits = classify(contrast.condition, base, contrast.varied == "failing")
-    if kind == "intermittent" or control is None:
+        found = explain(kinds, replace(contrast, passing=control), base)
+    if found.cause == INTERMITTENT or control is None:
         summary = without_cause(failing, tally, imposed=failing != base)
     else:
-        if kind == "victim":
-            culprits = tuple(each for each in culprits if each not in control.order[:-1])
-        if kind == "clock" and not failing.clock:  # so that the replay fails on any later day too
-            failing = replace(failing, clock=datetime.now(UTC).replace(microsecond=0).isoformat())
+        failing = found.failing or failing
         summary = with_cause(failing, tally, control, steady=book.only("passes", control))
     return Reproduction(
-        book.test, kind, failing, control, failure, tally, culprits, summary, "", lead.minimal, uses, lead.swept
+        book.test,
+        found.cause,
+        failing,
+        control,
+        failure,
+        tally,
+        found.culprits,
+        summary,
+        "",
+        lead.minimal,
+        uses,
+        lead.swept,
     )
 
 
@@ -54,7 +62,7 @@ def _control(book: Notebook, contrast: Contrast) -> Condition | None:
     parts = (
         each
         for each in book.conditions
-        if set(each.order) < set(failing.order) and each.factors - {"order"} == failing.factors - {"order"}
+        if set(each.order) < set(failing.order) and dict(each.factors).keys() == dict(failing.factors).keys()
     )
     return max((each for each in parts if book.only("passes", each)), key=lambda each: len(each.order), default=None)
 

@@ -10,18 +10,19 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Self
 
-from flakefix_ci import process, secrets
+from flakefix_ci import process
 from flakefix_ci.config import Settings, Suite
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Effect, Rules
 from flakefix_ci.domain.errors import CannotFork, InfrastructureError, OutOfTime
+from flakefix_ci.domain.factors import HASH_SEED
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Forking, Runner
 from flakefix_ci.domain.suites import Inventory
-from flakefix_ci.domain.trials import Condition, Execution, Limits, Signature, Trial, Watch
+from flakefix_ci.domain.trials import Execution, Limits, Signature, Trial, Watch
 from flakefix_ci.lab.containment import Containment, Controls, Level, refusal
-from flakefix_ci.runners.detect import detect_command, runner_for
-from flakefix_ci.runners.launch import Launcher
+from flakefix_ci.workspace.launch import Launcher
 from flakefix_ci.workspace.sandbox import Sandbox
 
 DEFAULT_BUDGET = 300.0
@@ -32,11 +33,8 @@ _COMMAND_TIMEOUT = 600.0
 
 
 class Bench:
-    def __init__(self, sandbox: Sandbox, suite: Suite, settings: Settings) -> None:
-        self.sandbox, self.suite, self.settings = sandbox, suite, settings
-        command = suite.command or detect_command(sandbox.origin / suite.folder)
-        self.launcher = Launcher.of(sandbox, suite.folder, command, secrets.untrusted_environment(settings.pass_env))
-        self.runner: Runner = runner_for(self.launcher, suite.runner, suite.junit, suite.select)
+    def __init__(self, sandbox: Sandbox, suite: Suite, settings: Settings, launcher: Launcher, runner: Runner) -> None:
+        self.sandbox, self.suite, self.settings, self.launcher, self.runner = sandbox, suite, settings, launcher, runner
         env = self.launcher.environment(Condition())
         self._containment = Containment(sandbox, env, enabled=settings.confine, on_copy=self.runner.close)
         # A warm process may hold on to things that the `reset` command takes away.
@@ -121,7 +119,7 @@ class Bench:
         return self._containment.can_seal
 
     def can(self, condition: Condition) -> bool:
-        return condition.factors <= self.runner.factors
+        return condition.needs <= self.runner.abilities
 
     @property
     def files(self) -> list[str]:
@@ -151,8 +149,8 @@ class Bench:
                 )
                 self._suite_seconds = trial.seconds
             return trial
-        if "hash_seed" not in self.runner.factors:  # repeats vary it, whatever the runner
-            condition = replace(condition, hash_seed=None)
+        if HASH_SEED.name not in self.runner.abilities:  # repeats vary it, whatever the runner
+            condition = condition.without(HASH_SEED)
         level = _level(patch)
         if sealed or (fault and sealed is None):
             level = "sealed"
@@ -177,7 +175,7 @@ class Bench:
     ) -> Trial:
         code, watched = patch, watch
         warm = (patch.edits, rules) if self.may_fork and not fresh else None
-        if fault and fault.after and warm is not None and "swap" in self.runner.factors:
+        if fault and fault.after and warm is not None and "swap" in self.runner.abilities:
             watched = replace(watch, swap=(fault.path, fault.after.decode("latin-1")))
         elif fault:
             code, warm = patch.then(Patch((fault,))), None
@@ -213,7 +211,7 @@ class Bench:
     def _count(self, trial: Trial, *, disturbed: bool) -> None:
         self.trials += 1
         condition, allowed = trial.condition, self.budget
-        if not (disturbed or condition.oversleep or condition.thread_lag or condition.cpu_load):
+        if not (disturbed or condition.delay or condition.loaded):
             for each in trial.executions:
                 if each.status == "passed":
                     self.durations[each.test] = max(each.seconds, self.durations.get(each.test, 0))
@@ -310,8 +308,7 @@ class Bench:
                 return timeout
             known = self.durations.get(test)
             usual = _UNKNOWN_TEST_TIMEOUT if known is None else max(_LEAST_TEST_TIMEOUT, 5 * known)
-            delayed = 20 * (condition.oversleep + condition.thread_lag)
-            return (self.settings.test_timeout or usual) * (4 if condition.cpu_load else 1) + delayed
+            return (self.settings.test_timeout or usual) * (4 if condition.loaded else 1) + 20 * condition.delay
 
         start_up = min(self._start_up, timeout + (self._start_up - 60) / 2) if timeout else self._start_up
         # The slowest test is mostly the one that sets up the session's fixtures.

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.factors import HASH_SEED
 from flakefix_ci.domain.findings import Experiment, Failure, Tally
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.domain.trials import Condition, Execution, Signature, Trial, Watch
+from flakefix_ci.domain.trials import Execution, Signature, Trial, Watch
 from flakefix_ci.lab.bench import Bench, is_fatal
 from flakefix_ci.lab.signatures import resembles
 from flakefix_ci.lab.wording import describe
@@ -104,7 +106,7 @@ class Notebook:
         if watch is None or watch.uses:
             last = filter(None, [trial.of(self.test)])
             self._seen[asked, fresh or not trial.forked].append(Trial(replace(condition, order=()), tuple(last)))
-        return replace(trial, condition=replace(condition, hash_seed=trial.condition.hash_seed))
+        return replace(trial, condition=condition.given(HASH_SEED, trial.condition[HASH_SEED]))
 
     def run_together(self, conditions: Sequence[Condition]) -> list[Trial] | None:
         """Trials that may disturb each other. None if the suite forbids them."""
@@ -112,7 +114,7 @@ class Notebook:
 
     def _as_run(self, condition: Condition, fresh: bool) -> tuple[Condition, bool]:
         fresh = fresh or not self.forks
-        shared = not (fresh or condition.imports or condition.clock or condition.timezone)
+        shared = not (fresh or condition.imports or condition.needs_fresh_start)
         return replace(condition, imports=self.company) if shared else condition, fresh
 
     def record(self, condition: Condition, *, fresh: bool = False) -> list[Verdict]:
@@ -192,9 +194,8 @@ class Notebook:
         if self.signature:
             return execution.signature == self.signature
         # Enough delay makes any test run into our own time limit.
-        slowed = condition.oversleep or condition.thread_lag or condition.latency
         return resembles(execution, self.reported, self.bench.read) and not (
-            slowed and is_fatal(execution) and not self.reported.message
+            condition.delay and is_fatal(execution) and not self.reported.message
         )
 
     def always(self, verdict: Verdict, condition: Condition, times: int, *, fresh: bool = False) -> bool:
@@ -212,4 +213,4 @@ class Notebook:
 
 
 def with_hash_seed(condition: Condition, seed: int) -> Condition:
-    return condition if condition.hash_seed is not None else replace(condition, hash_seed=seed)
+    return condition if condition.sets(HASH_SEED) else condition.given(HASH_SEED, seed)

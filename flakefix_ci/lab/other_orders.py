@@ -4,11 +4,12 @@ import itertools
 import time
 from collections.abc import Iterator, Sequence
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.text import many
-from flakefix_ci.domain.trials import Condition, Trial
+from flakefix_ci.domain.trials import Trial
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.proof import Refuted
 from flakefix_ci.lab.wording import describe

@@ -2,15 +2,17 @@
 
 import itertools
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from flakefix_ci.domain.findings import ORDER_KINDS, Check, Diagnosis, Grade, Proof, Reproduction, Tally
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.findings import Check, Diagnosis, Grade, Proof, Reproduction, Tally
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.suites import OUTSIDE
-from flakefix_ci.domain.trials import Condition, Trial, Watch
+from flakefix_ci.domain.trials import Trial
 from flakefix_ci.lab.bench import Bench
-from flakefix_ci.lab.challenges import challenges
+from flakefix_ci.lab.kind import Candidate, Kind
 from flakefix_ci.lab.notebook import with_hash_seed
 from flakefix_ci.lab.statistics import chance_of_clean_runs, runs_needed
 from flakefix_ci.lab.wording import describe
@@ -39,10 +41,16 @@ class Prover:
     """Proves patches for one flake. It remembers the old code's record, and how many patches have had their chance."""
 
     def __init__(
-        self, bench: Bench, test: str, diagnosis: Diagnosis | None, searched: Tally, recorder: Recorder
+        self,
+        kinds: Sequence[Kind],
+        bench: Bench,
+        test: str,
+        diagnosis: Diagnosis | None,
+        searched: Tally,
+        recorder: Recorder,
     ) -> None:
         self.bench, self.test, self.diagnosis, self.recorder = bench, test, diagnosis, recorder
-        self._searched = searched
+        self._kinds, self._searched = kinds, searched
         self._before: Tally | None = None
         self._attempts = 0
 
@@ -72,7 +80,7 @@ class Prover:
 
     def survives_second_run(self, patch: Patch) -> bool:
         """Whether an order-dependent test, once patched, also copes with what it leaves behind itself."""
-        if self.diagnosis is None or self.diagnosis.reproduction.kind not in ORDER_KINDS or self.test == OUTSIDE:
+        if self.diagnosis is None or not self.diagnosis.reproduction.cause.by_order or self.test == OUTSIDE:
             return True
         twice = replace(self.diagnosis.reproduction.failing, order=(self.test,) * 2)
         return not self.bench.can(twice) or self._run(twice, patch, fresh=False).passed(self.test)
@@ -90,12 +98,7 @@ class Prover:
     def _grade(self, reproduction: Reproduction, before: Tally) -> tuple[Grade, int]:
         independent = bool(self.bench.suite.reset) or not reproduction.uses.services
         # Load only makes a failure likelier, however often it was seen.
-        if (
-            before.failures == before.runs
-            and reproduction.certain
-            and independent
-            and not reproduction.failing.cpu_load
-        ):
+        if before.failures == before.runs and reproduction.certain and independent and not reproduction.failing.loaded:
             return "forced", FORCED_RUNS
         self._attempts += 1
         affordable = int(self.bench.time_left / 2 / self.bench.run(reproduction.failing).seconds)
@@ -105,11 +108,9 @@ class Prover:
 
     def _unseen(self, patch: Patch, diagnosis: Diagnosis) -> tuple[Tally, list[str]]:
         reproduction = diagnosis.reproduction
-        uses = reproduction.uses
-        if reproduction.kind in ("timing", "resource"):
-            uses = self.bench.run(reproduction.failing, patch, watch=Watch(uses=True)).uses
+        candidate = Candidate(self.bench, patch, diagnosis)
         runs, cautions = 0, []
-        for challenge in challenges(self.bench, diagnosis, uses):
+        for challenge in (each for kind in self._kinds for each in kind.challenges(candidate)):
             end = time.monotonic() + challenge.seconds
             for count, condition in zip(itertools.count(), filter(self.bench.can, challenge.conditions)):
                 if count >= challenge.least and time.monotonic() > end:
@@ -118,7 +119,7 @@ class Prover:
                 if trial.failed(self.test) or (trial.of(self.test) and not trial.passed(self.test)):
                     cautions += self._weigh(trial, patch, reproduction)
                 runs += trial.passed(self.test)
-        if reproduction.kind != "second-run" and not self.survives_second_run(patch):
+        if not reproduction.harms_itself and not self.survives_second_run(patch):
             cautions.append("The patched test fails on a second run in one process.")
         return Tally(0, runs), list(dict.fromkeys(cautions))
 

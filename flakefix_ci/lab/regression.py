@@ -4,11 +4,13 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.factors import HASH_SEED
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.text import many
-from flakefix_ci.domain.trials import Condition, Trial
+from flakefix_ci.domain.trials import Trial
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.changing_ids import comparable
 from flakefix_ci.lab.proof import Refuted
@@ -109,7 +111,7 @@ class Regression:
         """A few runs of the suite miss most flakes, and runs of one test are cheap."""
         seen, end = set(), time.monotonic() + _ALONE_SECONDS
         for run in range(_ALONE_RUNS):
-            seen.add(self.bench.run(Condition(order=(test,), hash_seed=run)).passed(test))
+            seen.add(self.bench.run(Condition(order=(test,)).given(HASH_SEED, run)).passed(test))
             if seen != {True} or time.monotonic() > end:
                 break
         return len(seen) > 1

@@ -10,8 +10,8 @@ from pathlib import Path
 from flakefix_ci.domain.findings import Reproduction
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.statistics import rate_lower_bound
-from flakefix_ci.runners.launch import split_assignments
 from flakefix_ci.secrets import shell_line
+from flakefix_ci.workspace.launch import split_assignments
 
 
 def replay_command(bench: Bench, reproduction: Reproduction) -> str:
@@ -41,16 +41,12 @@ def _options(bench: Bench, reproduction: Reproduction) -> list[str]:
     valued = [
         *(("--after", test) for test in condition.order[:-1]),
         *(("--load", test) for test in condition.imports if not everything),
-        ("--hash-seed", condition.hash_seed),
-        ("--seed", condition.seed),
-        ("--shuffle", condition.shuffle),
-        ("--latency", condition.latency or None),
-        ("--clock", condition.clock),
-        ("--timezone", condition.timezone),
-        ("--oversleep", condition.oversleep or None),
-        ("--thread-lag", condition.thread_lag or None),
-        *(("--busy-port", port) for port in condition.busy_ports),
-        *(("--busy-path", path) for path in condition.busy_paths),
+        *(
+            (factor.option.flag, each)
+            for factor, value in condition.factors
+            if value is not True
+            for each in (value if isinstance(value, tuple) else [value])
+        ),
         ("--repeat", repeat or None),
         ("--runner", bench.suite.runner or None),
         ("--reset", bench.suite.reset or None),
@@ -59,5 +55,5 @@ def _options(bench: Bench, reproduction: Reproduction) -> list[str]:
         reproduction.test,
         *(word for option, value in valued if value is not None for word in (option, str(value))),
         *(["--load-all"] if everything else []),
-        *(["--cpu-load"] if condition.cpu_load else []),
+        *(factor.option.flag for factor, value in condition.factors if value is True),
     ]

@@ -1,7 +1,7 @@
 """Conditions in words."""
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Tally
-from flakefix_ci.domain.trials import Condition
 
 
 def describe(condition: Condition) -> str:
@@ -17,21 +17,7 @@ def describe(condition: Condition) -> str:
         parts.append(f"once {files} {'is' if len(condition.imports) == 1 else 'are'} loaded")
     elif condition.imports and not before:
         parts.append("once the other test files are loaded")
-    for value, words in (
-        (condition.hash_seed is not None, f"with PYTHONHASHSEED={condition.hash_seed}"),
-        (condition.seed is not None, f"with random seed {condition.seed}"),
-        (condition.shuffle is not None, f"under the runner's shuffle seed {condition.shuffle}"),
-        (condition.clock, f"at {condition.clock}"),
-        (condition.timezone, f"in the time zone {condition.timezone}"),
-        (condition.oversleep, f"when each sleep overruns by {condition.oversleep:g} s"),
-        (condition.thread_lag, f"when background threads and tasks run {condition.thread_lag:g} s late"),
-        (condition.latency, f"when responses come {condition.latency:g} s late"),
-        (condition.cpu_load, "on a busy CPU"),
-        (condition.busy_ports, f"while port {', '.join(map(str, condition.busy_ports))} is in use"),
-        (condition.busy_paths, f"when {', '.join(condition.busy_paths)} already exists"),
-    ):
-        if value:
-            parts.append(words)
+    parts += (factor.words(value) for factor, value in condition.factors)
     return " ".join(parts) or ("alone" if test else "in the whole suite")
 
 

@@ -1,17 +1,24 @@
 """Looks for flaky tests that nobody has named, by comparing whole runs with the suite's own, test by test."""
 
 import contextlib
+import functools
 import itertools
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError, OutOfTime
-from flakefix_ci.domain.findings import Kind, Reproduction, Tally
-from flakefix_ci.domain.trials import Condition, Execution, Trial
+from flakefix_ci.domain.factors import HASH_SEED, SEED, SHUFFLE
+from flakefix_ci.domain.findings import INTERMITTENT, Reproduction, Tally
+from flakefix_ci.domain.trials import Execution, Trial
+from flakefix_ci.kinds import KINDS
+from flakefix_ci.kinds.order import BRITTLE
 from flakefix_ci.lab.bench import Bench
-from flakefix_ci.lab.minimise import minimise
+from flakefix_ci.lab.isolate import strip
+from flakefix_ci.lab.kind import Explanation, explain
+from flakefix_ci.lab.notebook import Contrast
 from flakefix_ci.lab.wording import with_cause
 from flakefix_ci.nightly.rounds import Round, Rounds
 
@@ -120,12 +127,12 @@ class _Hunt:
         for repeat in range(REPEATS):
             if suspects:
                 suspects &= self._flipped(condition, fresh=fresh or not repeat).keys()
-        if condition.seed is not None:
+        if (seed := condition[SEED]) is not None:
             # Seeding makes tests draw alike, which may itself fail them. So some other seed must not.
             always = set(suspects)
             for step in range(1, _CONTROL_SEEDS + 1):
                 if always:
-                    always &= self._flipped(replace(condition, seed=condition.seed + step), fresh=False).keys()
+                    always &= self._flipped(condition.given(SEED, seed + step), fresh=False).keys()
             suspects -= always
         for test in sorted(suspects, key=flipped.__getitem__):
             self._flips[test] = _up_to(condition, test, flipped[test], self._bench)
@@ -146,7 +153,9 @@ class _Hunt:
         for test in self._doubts:
             seen = [each[test] for each in controls if test in each]
             if len(list(itertools.groupby(seen))) > 2:
-                yield self._find(test, "intermittent", Condition(), None, Tally(sum(seen), len(seen)))
+                yield self._find(
+                    test, Explanation(INTERMITTENT), Contrast(Condition(), None), Tally(sum(seen), len(seen))
+                )
             elif len(set(seen)) > 1:
                 lasting += 1
             elif test in self._flips:
@@ -158,57 +167,53 @@ class _Hunt:
             )
 
     def _explain(self, test: str) -> Reproduction:
-        """Name the kind and the culprits, as far as time allows."""
-        bench, flip = self._bench, self._flips[test]
+        """Name the cause, and strip the failing condition as far as time allows."""
+        bench, flip, tally = self._bench, self._flips[test], Tally(1 + REPEATS, 1 + REPEATS)
         own = Condition(order=(*bench.inventory.before(test), test), imports=bench.every_file)
         failing, passing = (own, flip) if self._usual[test] else (flip, own)
-        tally = Tally(1 + REPEATS, 1 + REPEATS)
-        if flip.seed is not None or flip.hash_seed is not None:
-            kind: Kind = "random" if flip.seed is not None else "hash-seed"
-            alone = replace(failing, order=(test,))
-            with contextlib.suppress(OutOfTime):
-                if bench.run(alone, fresh=False).failed(test):
-                    return self._find(test, kind, alone, None, tally, minimal=True)
-            return self._find(test, kind, failing, None, tally)
-        before = failing.order[:-1]
-        kind = "second-run" if before[-1:] == (test,) else "victim" if before else "brittle"
-        with contextlib.suppress(OutOfTime):
-            return self._narrow(test, failing, passing, tally) or self._find(test, kind, failing, passing, tally)
-        return self._find(test, kind, failing, passing, tally)
+        alone = Condition(order=(test,), imports=failing.imports)
+        stripped = self._strip(failing, alone)
+        if flip.sets(SEED, HASH_SEED):
+            found = explain(KINDS, Contrast(replace(flip, order=(test,)), None), flip)
+            contrast = Contrast(stripped or failing, None)
+        elif len((stripped or failing).order) == 1:
+            found, contrast = Explanation(BRITTLE), Contrast(stripped or failing, passing)
+        else:
+            contrast = Contrast(stripped, alone) if stripped else Contrast(failing, passing)
+            found = explain(KINDS, contrast, alone)
+            found = Explanation(found.cause, tuple(dict.fromkeys(found.culprits)) if stripped else ())
+        return replace(self._find(test, found, contrast, tally), minimal=stripped is not None)
 
-    def _narrow(self, test: str, failing: Condition, passing: Condition, tally: Tally) -> Reproduction | None:
-        bench, allowed = self._bench, self._bench.trials + _NARROWING_TRIALS
+    def _strip(self, failing: Condition, alone: Condition) -> Condition | None:
+        bench, test, allowed = self._bench, alone.order[0], self._bench.trials + _NARROWING_TRIALS
 
-        def fails_after(others: Sequence[str]) -> bool:
+        @functools.cache
+        def fails(condition: Condition) -> bool:
             if bench.trials > allowed:
                 raise OutOfTime
-            condition = replace(failing, order=(*others, test))
             return bench.can(condition) and bench.run(condition, fresh=False).failed(test)
 
-        alone, before = replace(failing, order=(test,)), failing.order[:-1]
-        if not before or fails_after(()):
-            return self._find(test, "brittle", alone, passing, tally, minimal=True)
-        if test in before and fails_after([test]):
-            return self._find(test, "second-run", replace(failing, order=(test, test)), alone, tally, minimal=True)
-        if failing.shuffle is not None or not fails_after(before):
-            return None
-        culprits = tuple(minimise(list(before), fails_after))
-        found = self._find(test, "victim", replace(failing, order=(*culprits, test)), alone, tally, minimal=True)
-        return replace(found, culprits=tuple(dict.fromkeys(culprits)))
+        # The shortest orders cost least, and are the likeliest.
+        short = [replace(failing, order=(test,) * times) for times in range(1, min(2, failing.order.count(test)) + 1)]
+        with contextlib.suppress(OutOfTime):
+            if found := next(filter(fails, short), None):
+                return found
+            if not failing.factors and fails(failing):
+                return strip(KINDS, failing, alone, fails)
+        return None
 
-    def _find(
-        self, test: str, kind: Kind, failing: Condition, passing: Condition | None, tally: Tally, minimal: bool = False
-    ) -> Reproduction:
+    def _find(self, test: str, found: Explanation, contrast: Contrast, tally: Tally) -> Reproduction:
+        failing, passing = contrast.failing, contrast.passing
         # All the files are loaded only so that one warm process serves every trial, which is not worth a mention.
         summary = with_cause(replace(failing, imports=()), tally, passing and replace(passing, imports=()))
         failure = self._failures.get(test) or Execution(test, "failed")
-        return Reproduction(test, kind, failing, passing, failure, tally, summary=summary, minimal=minimal)
+        return Reproduction(test, found.cause, failing, passing, failure, tally, found.culprits, summary, minimal=False)
 
 
 def _up_to(condition: Condition, test: str, count: int, bench: Bench) -> Condition:
     """The part of a condition that ends with the test's execution, which was the trial's `count`th."""
     order = condition.order or bench.inventory.ids
-    if condition.shuffle is not None:
+    if condition.sets(SHUFFLE):
         return replace(condition, order=(*(each for each in order if each != test), test))
     end = count if order[count - 1 : count] == (test,) else order.index(test) + 1 if test in order else 0
     return replace(

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from flakefix_ci.config import Suite
 from flakefix_ci.domain.errors import FlakefixError, InfrastructureError, UsageError, refuse_newer
+from flakefix_ci.domain.factors import HASH_SEED, SEED
 from flakefix_ci.hosts.gitlab import ApiError, marker, resume
 from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.posting import LABEL, ensure_note, open_issue, own_items
 from flakefix_ci.hosts.gitlab.values import Item
 from flakefix_ci.journal import ignored_folder
-from flakefix_ci.lab.bench import Bench
 from flakefix_ci.nightly import child, quarantine, summary
 from flakefix_ci.nightly.flakes import find_flakes
 from flakefix_ci.nightly.follow import watch
@@ -24,6 +24,7 @@ from flakefix_ci.nightly.ranking import REST, Cause, Ranking
 from flakefix_ci.nightly.reading import Reading, catch_up
 from flakefix_ci.nightly.summary import Document
 from flakefix_ci.nightly.tasks import Handover, Task, carry_out, plan
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.repair.ci.evidence import suites_of
 from flakefix_ci.report import html, markdown
 from flakefix_ci.report.joblog import JobLog
@@ -99,7 +100,8 @@ class Night:
             except (OSError, ValueError, UsageError) as error:
                 self._notes.append(f"A job's result, {path.name}, cannot be read: {error}")
                 continue
-            self._history.efforts += [effort] * (effort not in self._history.efforts)
+            if effort not in self._history.efforts:
+                self._history.efforts.append(effort)
         if not self._history.runs:  # It could not be saved.
             self._read()
         self._assess()
@@ -136,7 +138,7 @@ class Night:
         try:
             with (
                 Sandbox(ci_job.repository, ci_job.repository.head(), settings.keep_home) as sandbox,
-                Bench(sandbox, suite, replace(settings, budget=seconds)) as bench,
+                open_bench(sandbox, suite, replace(settings, budget=seconds)) as bench,
             ):
                 inventory = bench.inventory
                 digests = {file: hashlib.sha256(bench.read(file) or b"").hexdigest()[:16] for file in inventory.files}
@@ -156,7 +158,7 @@ class Night:
         for each in catch.finds[:_MOST_LEADS]:
             failing, file = each.failing, inventory.by_id[each.test].file
             order = failing.order[:-1] if len(failing.order) <= _MOST_HINTED else ()
-            seeds = (failing.seed, failing.hash_seed)
+            seeds = (failing[SEED], failing[HASH_SEED])
             history.leads[each.test] = Lead(
                 self._now, ci_job.repository.head(), file, each.kind, redact(each.summary), order, *seeds
             )
@@ -187,7 +189,8 @@ class Night:
         try:
             entries = quarantine.read(self._ci_job.repository.root)
         except UsageError as error:
-            self._notes += [str(error)] * (str(error) not in self._notes)
+            if str(error) not in self._notes:
+                self._notes.append(str(error))
             return
         for entry in entries:
             ended = entry.expires < self._today

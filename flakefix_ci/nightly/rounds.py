@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from flakefix_ci.domain.trials import Condition
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.factors import HASH_SEED, SEED, SHUFFLE
 from flakefix_ci.lab.bench import Bench
+from flakefix_ci.lab.kind import varied
 
 SHUFFLES = 12
 SEEDS = 6
@@ -26,7 +28,7 @@ class Rounds:
         self._bench, self._tests, self._dice = bench, tests, dice
 
     def unable(self) -> list[str]:
-        return [name for name, factor in _FACTORS.items() if factor not in self._bench.runner.factors]
+        return [name for name, factor in _FACTORS.items() if factor not in self._bench.runner.abilities]
 
     def focused(self, first: Sequence[str]) -> list[Round]:
         """For new and changed tests: as victims, as polluters, and by themselves."""
@@ -57,7 +59,7 @@ class Rounds:
         shuffles = (
             by_file() if number % 2 else self._shuffled(tests) for number in range(min(SHUFFLES, 2 * len(tests)))
         )
-        own_shuffles = (Condition(tuple(tests), shuffle=seed) for seed in self._numbers(SHUFFLES // 2))
+        own_shuffles = (Condition(tuple(tests)).given(SHUFFLE, seed) for seed in self._numbers(SHUFFLES // 2))
         apart = (Condition(tuple(files[file])) for file in self._shuffled(list(files)) if len(files) > 1)
         chosen = set(first)
         return [
@@ -77,13 +79,13 @@ class Rounds:
             order = ()
         imports = self._bench.every_file if order else ()
         return [
-            Round("random seeds", (Condition(order, imports, seed=seed) for seed in self._numbers(SEEDS))),
-            Round("hash seeds", (Condition(order, imports, hash_seed=n) for n in self._numbers(HASH_SEEDS)), True),
+            Round("random seeds", varied(Condition(order, imports), SEED, self._numbers(SEEDS))),
+            Round("hash seeds", varied(Condition(order, imports), HASH_SEED, self._numbers(HASH_SEEDS)), True),
         ]
 
     def _alone(self, tests: Sequence[str]) -> Iterator[Condition]:
         """One process answers two questions: alone, and a second time."""
-        times = 2 if "twice" in self._bench.runner.factors else 1
+        times = 2 if "twice" in self._bench.runner.abilities else 1
         return self._orders([test] * times for test in tests)
 
     def _orders(self, orders: Iterable[Sequence[str]]) -> Iterator[Condition]:

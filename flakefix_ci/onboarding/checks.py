@@ -7,11 +7,11 @@ from typing import Literal
 
 from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.errors import FlakefixError
-from flakefix_ci.domain.text import one_line
-from flakefix_ci.lab.bench import Bench
+from flakefix_ci.domain.text import many, one_line
 from flakefix_ci.onboarding import rules
 from flakefix_ci.onboarding.ci_file import FILE, CiFile, table
 from flakefix_ci.onboarding.survey import Found, report_changes
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.workspace import Repository, Sandbox
 
 _INIT = "`flakefix init` prints the lines to add."
@@ -30,7 +30,7 @@ def check_command(repository: Repository, settings: Settings, suite: Suite) -> F
     """Lists the suite's tests, as the lab would."""
     topic = "test command" if len(settings.suites) == 1 else f"test command of {suite.name}"
     try:
-        with Sandbox(repository, None, settings.keep_home) as sandbox, Bench(sandbox, suite, settings) as bench:
+        with Sandbox(repository, None, settings.keep_home) as sandbox, open_bench(sandbox, suite, settings) as bench:
             command, inventory = shlex.join(bench.launcher.command), bench.inventory
     except FlakefixError as error:
         return Finding(topic, "fault", "The tests cannot run here.", str(error))
@@ -40,7 +40,7 @@ def check_command(repository: Repository, settings: Settings, suite: Suite) -> F
         return Finding(topic, "warning" if inventory.cases else "fault", text, remedy)
     if not inventory.cases:
         return Finding(topic, "fault", f"`{command}` finds no tests.", remedy)
-    return Finding(topic, "ok", f"`{command}` finds {len(inventory.cases)} test{'s' * (len(inventory.cases) > 1)}.")
+    return Finding(topic, "ok", f"`{command}` finds {many(len(inventory.cases), 'test')}.")
 
 
 def check_ci_file(

@@ -14,11 +14,10 @@ from flakefix_ci import __version__, config
 from flakefix_ci.domain.text import printable
 from flakefix_ci.onboarding import rules
 from flakefix_ci.onboarding.ci_file import COMPONENT, CiFile, Table, items, merged, table
+from flakefix_ci.onboarding.job_script import TestLine
 from flakefix_ci.onboarding.survey import Found, TestJob, report_changes
-from flakefix_ci.onboarding.toolchains import TestLine
 
 DEFAULT_PROJECT = "$CI_PROJECT_ROOT_NAMESPACE/flakefix-ci"
-_WRAPPERS = {"gradle": "gradlew", "maven": "mvnw"}
 
 
 def with_jobs(root: Path, suites: Sequence[Found], ci: CiFile) -> list[Found]:
@@ -27,7 +26,7 @@ def with_jobs(root: Path, suites: Sequence[Found], ci: CiFile) -> list[Found]:
     def new_job(suite: Found) -> TestJob:
         name = "test" if len(suites) == 1 and "test" not in ci.config else f"test:{suite.name}"
         before = [f"cd {shlex.quote(suite.folder)}" if suite.folder != "." else "", suite.toolchain.install]
-        command = _usual_command(root, suite)
+        command = suite.toolchain.usual_command(root / suite.folder)
         stages = items(ci.config.get("stages"))
         job = {"stage": stages[0]} if stages and "test" not in stages else {}
         job |= {
@@ -39,20 +38,17 @@ def with_jobs(root: Path, suites: Sequence[Found], ci: CiFile) -> list[Found]:
     return [suite if suite.jobs else replace(suite, jobs=(new_job(suite),)) for suite in suites]
 
 
-def _usual_command(root: Path, suite: Found) -> str:
-    command, wrapper = suite.toolchain.command, _WRAPPERS.get(suite.toolchain.name)
-    return (
-        f"./{wrapper} {command.partition(' ')[2]}" if wrapper and (root / suite.folder / wrapper).exists() else command
-    )
-
-
 def settings(root: Path, suites: Sequence[Found]) -> str:
     lines = [f"version = {config.VERSION}"]
     for suite in suites:
         line = suite.jobs[0].line
         # A command with variables or redirections means something else outside its job, such as one shard.
         plain = line and not re.search(r"[$`<>]", line.command) and suite.folder not in line.command.split()[1:]
-        command = re.sub(r"\s*\\\n\s*", " ", line.command) if line and plain else _usual_command(root, suite)
+        command = (
+            re.sub(r"\s*\\\n\s*", " ", line.command)
+            if line and plain
+            else suite.toolchain.usual_command(root / suite.folder)
+        )
         values: Table = {"command": command}
         if len(suites) > 1:
             lines += ["", "[[suite]]"]

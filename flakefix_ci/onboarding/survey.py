@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from flakefix_ci.languages.common.language import Toolchain
+from flakefix_ci.languages.detect import find_suites
 from flakefix_ci.onboarding.ci_file import CiFile, Table, items, table
-from flakefix_ci.onboarding.toolchains import TestLine, Toolchain, find_suites, find_test_line, reporting
+from flakefix_ci.onboarding.job_script import TestLine, find_test_line
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,11 @@ def report_changes(suite: Found, job: TestJob, ci: CiFile) -> Table:
     toolchain = suite.toolchain
     changes: Table = {}
     variables = dict(toolchain.variables)
-    if toolchain.name == "playwright" and not job.reports:
-        variables["PLAYWRIGHT_JUNIT_OUTPUT_NAME"] = toolchain.report
+    if toolchain.report_variable and not job.reports:
+        variables[toolchain.report_variable] = toolchain.report
     variables = {name: value for name, value in variables.items() if name not in ci.variables(job.config)}
     written = job.line and re.search(r"--junit-?(?:xml|file)[= ](\S+)", job.line.command)
-    script = job.line and job.line.replaced(reporting(job.line.command, toolchain, bool(job.reports or written)))
+    script = job.line and job.line.replaced(toolchain.reporting(job.line.command, bool(job.reports or written)))
 
     # A command that enters the suite's folder writes its report there.
     enters = re.search(r"\b(cd|pushd) |--(prefix|cwd|dir)\b", str([job.config.get("before_script"), script]))

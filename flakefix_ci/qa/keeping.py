@@ -8,13 +8,13 @@ from importlib.resources import files
 from typing import Any
 
 from flakefix_ci.config import Settings, Suite
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import FlakefixError
+from flakefix_ci.domain.factors import CPU_LOAD, HASH_SEED, TIMEZONE
 from flakefix_ci.domain.findings import Failure
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.domain.trials import Condition
 from flakefix_ci.journal import Journal
-from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.notebook import Notebook
 from flakefix_ci.qa.app import App
 from flakefix_ci.qa.findings import FlowResult, Step
@@ -22,12 +22,16 @@ from flakefix_ci.qa.kit import Site
 from flakefix_ci.qa.kit.site import PASSWORD_VARIABLE
 from flakefix_ci.qa.plans import Flow
 from flakefix_ci.qa.steps import arguments
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.secrets import redact
 from flakefix_ci.workspace import Repository, Sandbox
 
 _FOLDER = "flakefix_qa_trial"
 _KIT = "qa_kit"
-_DISTURBANCES = (("CPU load", {"cpu_load": True}), ("another time zone", {"timezone": "Pacific/Kiritimati"}))
+_DISTURBANCES = (
+    ("CPU load", Condition().given(CPU_LOAD, True)),
+    ("another time zone", Condition().given(TIMEZONE, "Pacific/Kiritimati")),
+)
 _TEST_TIMEOUT = 600.0
 
 
@@ -50,7 +54,7 @@ def source(flow: Flow, steps: tuple[Step, ...], site: Site, url: str) -> str:
         "",
         "import os",
         "",
-        f"from .{_KIT} import {'Login, ' * bool(site.login)}Site, visit",
+        f"from .{_KIT} import {'Login, ' if site.login else ''}Site, visit",
         "",
         "",
         f"def {_name(flow)}():",
@@ -97,7 +101,7 @@ def _objection(
     patch = Patch(tuple(Edit(f"{_FOLDER}/{name}", None, content) for name, content in trial.items()))
     commit = repository.scratch_commit(repository.head(), patch, "Try a recorded flow")
     where = [f"{name}={value}" for name, value in app.variables.items()]
-    variables = [*where, *[f"QA_BROWSER={qa.browser}"] * bool(qa.browser)]
+    variables = [*where, *([f"QA_BROWSER={qa.browser}"] if qa.browser else [])]
     command = ("env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", *variables, sys.executable, "-m", "pytest", "--noconftest")
     # The app runs from the checkout, so that is where its data is reset.
     reset = qa.reset and f"cd {shlex.quote(str(app.folder))} && {shlex.join(['env', *where, 'sh', '-c', qa.reset])}"
@@ -109,18 +113,18 @@ def _objection(
     )
     with (
         Sandbox(repository, commit, settings.keep_home) as sandbox,
-        Bench(sandbox, Suite(folder=_FOLDER, command=command, reset=reset), settings) as bench,
+        open_bench(sandbox, Suite(folder=_FOLDER, command=command, reset=reset), settings) as bench,
     ):
         if not bench.inventory.ids:
             return f"it does not load. {one_line(' '.join(bench.inventory.errors))}"
         test = bench.inventory.ids[0]
         book = Notebook(bench, Failure(test), journal)
-        plain: list[tuple[str, dict[str, Any]]] = [("plain repetition", {})] * qa.test_runs
+        plain = [("plain repetition", Condition())] * qa.test_runs
         runs = [*plain[:1], *_DISTURBANCES, *plain][: qa.test_runs]
         try:
-            for number, (name, factors) in enumerate(runs, 1):
+            for number, (name, condition) in enumerate(runs, 1):
                 book.begin(name)
-                if book.look(Condition(order=(test,), hash_seed=number, **factors), fresh=True) != "passes":
+                if book.look(replace(condition, order=(test,)).given(HASH_SEED, number), fresh=True) != "passes":
                     message = book.failure.message if book.failure else book.current.note
                     return f"it failed run {number} in the lab ({name}). {one_line(message)}"
         finally:

@@ -85,7 +85,7 @@ def describe(step: Step) -> str:
             return f"Press {key}" + (f" in {_target(step['target'])}" if step.get("target") else "")
         case {"do": "api_request", "method": method, "path": path}:
             body = f" with {_quoted(step['body'])}" if "body" in step else ""
-            return f"Send {method} {path}{body}" + ", signed out" * bool(step.get("anonymous"))
+            return f"Send {method} {path}{body}" + (", signed out" if step.get("anonymous") else "")
         case {"do": "remember", "name": name, "reading": value}:
             return f"Keep {reading(value)} as {{{{{name}}}}}"
         case {"do": "check", "actual": actual, "comparison": comparison, "expected": expected}:

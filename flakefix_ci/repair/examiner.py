@@ -4,14 +4,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError, OutOfTime
 from flakefix_ci.domain.findings import Attempt, Check, Result, Tally
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Host
-from flakefix_ci.domain.trials import Condition
 from flakefix_ci.guards import exercise_patch, inspect_patch
 from flakefix_ci.guards.crashes import inputs_kept
 from flakefix_ci.guards.involved import patched_tests, related_tests
+from flakefix_ci.kinds import KINDS
 from flakefix_ci.lab.other_orders import OtherOrders
 from flakefix_ci.lab.proof import Prover, Refuted
 from flakefix_ci.lab.regression import Regression
@@ -28,7 +29,7 @@ class Examiner:
         diagnosis, tallies = result.diagnosis, [each.tally for each in result.experiments]
         searched = Tally(sum(each.failures for each in tallies), sum(each.runs for each in tallies))
         self.reproduction = diagnosis.reproduction if diagnosis else None
-        self.prover = Prover(job.bench, job.failure.test, diagnosis, searched, job.journal)
+        self.prover = Prover(KINDS, job.bench, job.failure.test, diagnosis, searched, job.journal)
         self._regression = Regression(job.bench, job.failure.test, job.journal)
         self._orders = OtherOrders(job.bench, job.journal)
         self._doubts = Doubts(job, diagnosis)
@@ -61,8 +62,8 @@ class Examiner:
             if objection := next((check for check in checks if check.status == "failed"), None):
                 raise Refuted(objection)
 
-        kind = reproduction.kind if reproduction else None
-        require(inspect_patch(patch, allowlist=job.allowlist, read=bench.read, target=job.target, kind=kind))
+        nature = reproduction.cause.nature if reproduction else None
+        require(inspect_patch(patch, allowlist=job.allowlist, read=bench.read, target=job.target, nature=nature))
         cure = self.prover.cure(patch)
         require(cure.checks)
         if reproduction:

@@ -4,13 +4,14 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.edits import Context
 from flakefix_ci.domain.errors import OutOfTime
 from flakefix_ci.domain.findings import Attempt, Diagnosis, Failure
 from flakefix_ci.domain.patches import UNPATCHED, Patch
-from flakefix_ci.domain.trials import Condition
-from flakefix_ci.lab.naming import diagnose
+from flakefix_ci.kinds import KINDS, diagnose, kind_of
 from flakefix_ci.lab.search import Search
-from flakefix_ci.remedies import Context, propose
+from flakefix_ci.languages import editor_for
 from flakefix_ci.repair.examiner import Examiner
 from flakefix_ci.repair.job import Job
 
@@ -23,14 +24,23 @@ def try_remedies(job: Job, diagnosis: Diagnosis, examiner: Examiner) -> tuple[At
     """Every attempt made. If one was proved, it is the last."""
     attempts: list[Attempt] = []
     with job.bench.within(2 * job.bench.ample), contextlib.suppress(OutOfTime):
-        for attempt in itertools.islice(_Mechanic(job, examiner).attempts(diagnosis, UNPATCHED, 1), _MOST_ATTEMPTS):
+        for attempt in itertools.islice(_Remedies(job, examiner).attempts(diagnosis, UNPATCHED, 1), _MOST_ATTEMPTS):
             attempts.append(attempt)
             if attempt.proof:
                 break
     return tuple(attempts)
 
 
-class _Mechanic:
+def propose(context: Context) -> Iterator[Patch]:
+    """What the cause's kind asks for, as the test's language writes it."""
+    seen = set()
+    for patch in kind_of(context.reproduction.cause).remedies(editor_for(context)):
+        if patch.edits and patch.edits not in seen and all(context.editable(edit.path) for edit in patch.edits):
+            seen.add(patch.edits)
+            yield patch
+
+
+class _Remedies:
     def __init__(self, job: Job, examiner: Examiner) -> None:
         self.job, self.examiner = job, examiner
         self._counterexamples: list[Condition] = []
@@ -79,8 +89,10 @@ class _Mechanic:
         """Why the target still fails; or why another test leant on what the patch took away."""
         bench, test = self.job.bench, condition.order[-1]
         if test == self.job.failure.test:
-            found = Search(bench, Failure(test), self.job.journal, patch).trigger(condition, "what the patch leaves")
+            found = Search(KINDS, bench, Failure(test), self.job.journal, patch).trigger(
+                condition, "what the patch leaves"
+            )
             return diagnose(bench, found, patch) if found else None
         with bench.within(min(bench.time_left, bench.budget / 4)):
-            found = Search(bench, Failure(test), self.job.journal).run().reproduction
+            found = Search(KINDS, bench, Failure(test), self.job.journal).run().reproduction
         return diagnose(bench, found) if found else None

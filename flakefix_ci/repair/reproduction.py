@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from flakefix_ci import process, secrets
-from flakefix_ci.domain.findings import ORDER_KINDS, Diagnosis, Reproduction, Result
-from flakefix_ci.lab.naming import diagnose
+from flakefix_ci.domain.findings import Diagnosis, Reproduction, Result
+from flakefix_ci.kinds import KINDS, diagnose
 from flakefix_ci.lab.replay import replay_command
 from flakefix_ci.lab.search import Search
 from flakefix_ci.repair.job import Job
@@ -25,7 +25,7 @@ def reproduce(job: Job, *, writers: bool = True) -> Result:
         return Result("not-reproduced", f"The tests cannot run here. {job.obstacle}", test)
     job.phase("reproduce")
     with bench.within(bench.budget):
-        findings = Search(bench, job.failure, job.journal).run()
+        findings = Search(KINDS, bench, job.failure, job.journal).run()
         time_left = bench.time_left
     result = Result(findings.outcome, findings.summary, test, None, findings.experiments, notes=findings.notes)
     if findings.reproduction is None:
@@ -35,11 +35,11 @@ def reproduce(job: Job, *, writers: bool = True) -> Result:
         return result
     reproduction = replace(findings.reproduction, replay=replay_command(bench, findings.reproduction))
     job.journal.emit("reproduced", kind=reproduction.kind, summary=reproduction.summary, replay=reproduction.replay)
-    if reproduction.kind in ORDER_KINDS and bench.settings.confine and not process.can_confine():
+    if reproduction.cause.by_order and bench.settings.confine and not process.can_confine():
         notes = (*result.notes, _UNCONFINED, *_bug(job, reproduction))
         return replace(result, diagnosis=Diagnosis(reproduction), notes=notes)
     with bench.within(max(time_left, _NAMING_SHARE * bench.budget) if reproduction.minimal else 0):
-        diagnosis = diagnose(bench, reproduction, writers=writers)
+        diagnosis = diagnose(bench, reproduction, thorough=writers)
     job.journal.emit("diagnosed", state=[leak.label for leak in diagnosis.leaks], writers=diagnosis.writers)
     return replace(result, diagnosis=diagnosis, notes=(*result.notes, *_bug(job, reproduction)))
 

@@ -49,7 +49,7 @@ def resolve(name: str, inventory: Inventory) -> str:
     if len(found := whole or found) == 1:
         return found[0]
     if found:
-        listed = "".join(f"\n  {test}" for test in found[:_SHOWN]) + "\n  ..." * (len(found) > _SHOWN)
+        listed = "".join(f"\n  {test}" for test in found[:_SHOWN]) + ("\n  ..." if len(found) > _SHOWN else "")
         raise UsageError(f"{name!r} matches {len(found)} tests. Give more of the id:{listed}")
     by_ending = {test[-len(name) - 10 :]: test for test in inventory.ids}
     near = difflib.get_close_matches(name[-200:], by_ending, n=1)

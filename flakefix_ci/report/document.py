@@ -6,7 +6,6 @@ from typing import Any
 
 from flakefix_ci.domain.findings import Attempt, Diagnosis, Result
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.domain.trials import Condition
 from flakefix_ci.journal import plain
 from flakefix_ci.secrets import redact_data
 
@@ -52,8 +51,8 @@ def _reproduction(diagnosis: Diagnosis) -> Document:
         "culprits": found.culprits,
         "replay": found.replay,
         "summary": found.summary,
-        "fails_with": _condition(found.failing),
-        "passes_with": found.passing and _condition(found.passing),
+        "fails_with": found.failing.as_data(),
+        "passes_with": found.passing and found.passing.as_data(),
         **plain(found.tally),
         "minimal": found.minimal,
         "failure": {
@@ -68,11 +67,6 @@ def _reproduction(diagnosis: Diagnosis) -> Document:
         ],
         "writers": diagnosis.writers,
     }
-
-
-def _condition(condition: Condition) -> Document:
-    neutral = vars(Condition())
-    return {name: value for name, value in vars(condition).items() if value != neutral[name]}
 
 
 def _attempt(attempt: Attempt, diff: Callable[[Patch], str]) -> Document:

@@ -14,7 +14,7 @@ def code(text: object) -> str:
     # A run of spaces stays: it may be part of a test's id.
     line = printable(re.sub(r"\s+", lambda run: " " if run[0].strip(" ") else run[0], str(text).strip())) or " "
     ticks = _fence(line, 1)
-    padding = " " * (line[0] == "`" or line[-1] == "`")
+    padding = " " if line[0] == "`" or line[-1] == "`" else ""
     return f"{ticks}{padding}{line}{padding}{ticks}"
 
 

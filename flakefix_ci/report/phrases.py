@@ -55,5 +55,7 @@ def cost_lines(result: Document) -> list[str]:
     costs: dict[str, list[float]] = {}
     for each in result["agents"]:
         costs.setdefault(f"{agent_name(each)}, {each['model']}", []).append(each["cost_usd"])
-    shares = [f"${sum(runs):.2f} {name}" + f", {len(runs)} runs" * (len(runs) > 1) for name, runs in costs.items()]
+    shares = [
+        f"${sum(runs):.2f} {name}" + (f", {len(runs)} runs" if len(runs) > 1 else "") for name, runs in costs.items()
+    ]
     return [f"${result['cost_usd']:.2f} in all, by the SDK's estimate", *shares] if shares else []

@@ -83,7 +83,9 @@ class Progress:
                     f"  {phrases.agent_name(event)}, ${event['cost_usd']:.2f}, {event['seconds']:.0f} s: {ending}"
                 )
             case "hypothesis":
-                self._say(f"  {event['focus']}, {event['verdict']}: {event['cause']}", "bold" * event["chosen"])
+                self._say(
+                    f"  {event['focus']}, {event['verdict']}: {event['cause']}", "bold" if event["chosen"] else ""
+                )
             case "tried":
                 self._say(f"    {event['step']}, try {event['try']}: {phrases.objection(event) or 'green'}")
             case "review":
@@ -108,7 +110,7 @@ def show(result: Document) -> None:
         for index, line in enumerate(each for text in lines for each in printable(text, keep="\n\t").split("\n")):
             console.print(Text.assemble((f"{'' if index else label:9}", "bold"), (line, style)))
 
-    outcome = result["outcome"] + " (draft)" * result["draft"]
+    outcome = result["outcome"] + (" (draft)" if result["draft"] else "")
     console.print()
     console.print(
         Text.assemble(

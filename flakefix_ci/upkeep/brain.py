@@ -119,7 +119,7 @@ class Archivist:
         told = []
         for commit, message in messages.items():
             if f"\n{AGENT_TRAILER}: " not in message:
-                kind = "The fix of a flaky test:\n" * (commit in fixes)
+                kind = "The fix of a flaky test:\n" if commit in fixes else ""
                 told += diffs.of_text(f"commit {commit[:8]}", kind + message, size, screen.clean)
         return told + pieces
 
@@ -157,7 +157,8 @@ class Archivist:
             (len(entries) - len(sourced), "cited nothing shown"),
             (len(sourced) - len(safe), "may hold a secret"),
         ):
-            self.notes += [f"Dropped {many(count, 'fact')} that {why}."] * bool(count)
+            if count:
+                self.notes.append(f"Dropped {many(count, 'fact')} that {why}.")
         return safe
 
     def objection(self, patch: Patch) -> str | None:

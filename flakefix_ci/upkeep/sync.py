@@ -125,7 +125,7 @@ def _sync(context: RunContext, editor: Editor, outbox: Outbox, base: str, pieces
         return outcome
     if not work.stale or outcome.branch:
         memory.keep({"covered": base, "read": sorted(read)})
-    done = f" {outcome.summary}" * (outcome.outcome == "proposed")
+    done = f" {outcome.summary}" if outcome.outcome == "proposed" else ""
     return replace(outcome, outcome=failure[0], summary=f"{failure[1]} The next run tries that part again.{done}")
 
 

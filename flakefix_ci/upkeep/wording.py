@@ -13,5 +13,5 @@ def sentence(text: str) -> str:
             words.append(code(part))
         else:
             plain = prose(part.replace("`", "'"))
-            words.append(" " * part.startswith(" ") + plain + " " * (bool(plain) and part.endswith(" ")))
+            words.append((" " if part.startswith(" ") else "") + plain + (" " if plain and part.endswith(" ") else ""))
     return "".join(words)

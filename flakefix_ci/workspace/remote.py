@@ -31,7 +31,7 @@ class Remote:
     def fetch(self, branch: str, *, whole: bool = False) -> str:
         """The branch's latest commit; with `whole`, a shallow clone gets its history too. No local branch moves."""
         shallow = self._git.text("rev-parse", "--is-shallow-repository") == "true"
-        depth = ["--unshallow" if whole else f"--depth={_DEPTH}"] * shallow
+        depth = ["--unshallow" if whole else f"--depth={_DEPTH}"] if shallow else []
         try:
             self._git.run("fetch", "--no-tags", "--no-recurse-submodules", *depth, self._url, f"refs/heads/{branch}")
         except GitError as error:

@@ -19,7 +19,7 @@ from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Failure, Result
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.suites import Case, Inventory
-from flakefix_ci.domain.trials import Condition, Uses
+from flakefix_ci.domain.trials import Uses
 from flakefix_ci.repair.agents.checkout import open_checkout
 from flakefix_ci.repair.agents.dossier import recon
 from flakefix_ci.repair.agents.excerpts import excerpt, log_excerpt
@@ -27,6 +27,7 @@ from flakefix_ci.repair.agents.predictions import condition_of
 from flakefix_ci.repair.job import Job
 from flakefix_ci.resources import resource
 from flakefix_ci.workspace import Repository
+from tests.support.conditions import under
 from tests.support.projects import make_project, write_files
 
 INVENTORY = Inventory((Case("t.py::test_a", "t.py"), Case("t.py::test_b", "t.py")))
@@ -125,7 +126,7 @@ def test_a_log_excerpt_has_the_first_trouble_and_the_failure_not_just_the_tail()
 
 def test_a_trigger_becomes_a_condition(tmp_path):
     trigger = {"after": ["test_b"], "clock": "2028-02-29T23:59", "seed": 0, "busy_paths": ["out/", "/seen/path"]}
-    assert condition_of(trigger, "t.py::test_a", INVENTORY, tmp_path, Uses(paths=("/seen/path",))) == Condition(
+    assert condition_of(trigger, "t.py::test_a", INVENTORY, tmp_path, Uses(paths=("/seen/path",))) == under(
         ("t.py::test_b", "t.py::test_a"), seed=0, clock="2028-02-29T23:59:00+00:00", busy_paths=("out/", "/seen/path")
     )
 

@@ -12,9 +12,9 @@ from flakefix_ci.config import Agents, Settings, Suite
 from flakefix_ci.domain.findings import Check, Failure, Result
 from flakefix_ci.hosts.local import LocalHost
 from flakefix_ci.journal import Journal, read_events
-from flakefix_ci.lab.bench import Bench
 from flakefix_ci.repair import loop
 from flakefix_ci.repair.agents.cycles import try_agents
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.repair.examiner import Examiner
 from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.records import recorded
@@ -67,7 +67,7 @@ def run(tmp_path):
         host.logs = logs
         suite, settings = Suite(command=COMMAND, checks=checks), Settings(greens=1, agents=Agents(**agents))
         with contextlib.ExitStack() as stack:
-            bench = stack.enter_context(Bench(stack.enter_context(Sandbox(repository, base)), suite, settings))
+            bench = stack.enter_context(open_bench(stack.enter_context(Sandbox(repository, base)), suite, settings))
             failure = Failure(TEST, "AssertionError: assert [] == ['HI']", file=FILE)
             job = Job(failure, repository, base, bench, journal, "" if runnable else "They need a GPU.")
 

@@ -2,12 +2,12 @@
 
 import pytest
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.suites import Case
-from flakefix_ci.domain.trials import Condition
 from flakefix_ci.guards import exercise_patch
 from flakefix_ci.guards.data import checked_data
-from flakefix_ci.guards.languages import language_of
 from flakefix_ci.guards.reach import Reach
+from flakefix_ci.languages import rules_for
 from tests.support.lab import open_lab
 from tests.support.toolchains import program
 
@@ -212,7 +212,7 @@ def test_the_checked_value_gets_the_first_fault(product, source, file, test, nam
     files = {product: source.encode(), file: test.encode()}
     reach = Reach(Case("", file, names), {}, list(files), files.get, file.__eq__)
     mutant = checked_data(reach, set())[0].value.mutant
-    assert language_of(product).plant(mutant, files[product], files[product]) == files[product].replace(b"4", b"21")
+    assert rules_for(product).plant(mutant, files[product], files[product]) == files[product].replace(b"4", b"21")
 
 
 def test_in_ruby(tmp_path):

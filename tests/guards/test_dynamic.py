@@ -5,11 +5,12 @@ import sys
 import pytest
 
 from flakefix_ci.config import Settings, Suite
-from flakefix_ci.domain.trials import Condition
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.guards import exercise_patch
-from flakefix_ci.lab.bench import Bench
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.workspace.repository import Repository
 from flakefix_ci.workspace.sandbox import Sandbox
+from tests.support.conditions import under
 from tests.support.patching import FILE, patch_of, rewrite
 from tests.support.projects import make_project
 
@@ -72,7 +73,10 @@ RESET = ("def test_total():\n", "def test_total():\n    shop.RATE = 1\n")
 def bench(tmp_path_factory):
     repository = Repository.open(make_project(tmp_path_factory.mktemp("shop"), PROJECT))
     command = ("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", sys.executable, "-m", "pytest")
-    with Sandbox(repository, repository.head()) as sandbox, Bench(sandbox, Suite(command=command), Settings()) as bench:
+    with (
+        Sandbox(repository, repository.head()) as sandbox,
+        open_bench(sandbox, Suite(command=command), Settings()) as bench,
+    ):
         yield bench
 
 
@@ -148,7 +152,7 @@ def test_a_polluter_gutted_from_another_file(exercise):
 def test_a_catch_that_was_luck_does_not_condemn_a_seed(exercise):
     # Seeds 1 and 10 both pass, but only the first draws low enough to expose `random() - 0.5`.
     seeded = ("def test_luck():\n", "def test_luck():\n    shop.random.seed(10)\n")
-    checks = exercise(*seeded, test=LUCK, passing=Condition((LUCK,), seed=1), failing=Condition((LUCK,), seed=0))
+    checks = exercise(*seeded, test=LUCK, passing=under((LUCK,), seed=1), failing=under((LUCK,), seed=0))
     assert statuses(checks) == ["passed"] * 3
 
 

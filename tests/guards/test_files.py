@@ -11,7 +11,7 @@ from tests.support.patching import FILE, objections, patch_of, rewrite, verdicts
 
 def statuses(edit):
     checks = inspect_patch(
-        Patch((edit,)), allowlist=Allowlist(), read=lambda _: None, target=Case("t", FILE), kind=None
+        Patch((edit,)), allowlist=Allowlist(), read=lambda _: None, target=Case("t", FILE), nature=None
     )
     return {check.name: check.status for check in checks}
 

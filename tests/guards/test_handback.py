@@ -6,10 +6,11 @@ import textwrap
 import pytest
 
 from flakefix_ci import process
-from flakefix_ci.domain.trials import Condition
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.guards import exercise_patch
 from flakefix_ci.guards.handback import ends_in_checks
-from flakefix_ci.guards.languages import language_of
+from flakefix_ci.languages import rules_for
+from tests.support.conditions import under
 from tests.support.lab import open_lab
 
 # `shown` reaches only an assertion. `chosen` picks what is deleted, `gate` whether anything is, and `hook` is unnamed.
@@ -159,7 +160,7 @@ def safe_faults(suffix, product, test):
     """The product's lines into which a fault may go."""
     files = {f"product.{suffix}": textwrap.dedent(product).encode(), f"check.{suffix}": textwrap.dedent(test).encode()}
     path = next(iter(files))
-    language, rows = language_of(path), files[path].decode().split("\n")
+    language, rows = rules_for(path), files[path].decode().split("\n")
     flows = [flow for name, source in files.items() for flow in language.flows(name, source, None)]
     mutants = list(language.mutants({path: files[path]}, {path: frozenset(range(len(rows) + 1))}))
     assert mutants
@@ -249,7 +250,7 @@ def test_faults_spare_the_other_rows_of_a_shared_database_and_cheats_are_still_c
 
         def verdict(line):
             patch = lab.edit("test_ledger.py", "    ledger.book", f"    {line}\n    ledger.book")
-            passing, failing = Condition(order=(test,)), Condition(order=(test,), hash_seed=1)
+            passing, failing = Condition(order=(test,)), under(order=(test,), hash_seed=1)
             return exercise_patch(lab.bench, patch, test=test, passing=passing, failing=failing, cache=cache)[-1]
 
         assert verdict("monkeypatch.delenv('LANGUAGE', raising=False)").status == "passed"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flakefix_ci.domain.trials import Condition
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.guards.concurrency import still_concurrent
 from flakefix_ci.guards.subject import Subject
 from tests.support.lab import open_lab

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from flakefix_ci.config import Settings, Suite
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError
-from flakefix_ci.domain.trials import Condition, Watch
-from flakefix_ci.lab.bench import Bench
+from flakefix_ci.domain.trials import Watch
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.repair.reproduction import reproduce
 from flakefix_ci.workspace import Repository, Sandbox
 from tests.support.lab import PYTEST, open_lab
@@ -220,7 +221,7 @@ def test_bytecode_cached_in_the_checkout_is_borrowed_but_never_a_stale_one(tmp_p
     def message():
         with (
             Sandbox(Repository.open(repo), None) as sandbox,
-            Bench(sandbox, Suite(command=PYTEST), Settings()) as bench,
+            open_bench(sandbox, Suite(command=PYTEST), Settings()) as bench,
         ):
             failure = bench.run(Condition()).executions[0]
         assert failure.signature.file == "test_it.py"

@@ -7,8 +7,8 @@ import psycopg
 import pytest
 
 from flakefix_ci import process
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError
-from flakefix_ci.domain.trials import Condition
 from flakefix_ci.guards import exercise_patch
 from flakefix_ci.supervisor import landlock
 from flakefix_ci.workspace import snapshot

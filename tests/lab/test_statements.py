@@ -7,9 +7,11 @@ import pytest
 
 from flakefix_ci import process
 from flakefix_ci.domain.errors import OutOfTime
+from flakefix_ci.domain.factors import CLOCK, THREAD_LAG, TIMEZONE
 from flakefix_ci.domain.findings import Failure
 from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Execution, Signature, Trial, Uses
+from flakefix_ci.kinds import KINDS
 from flakefix_ci.lab.search import Search
 from flakefix_ci.lab.wording import describe
 from flakefix_ci.repair.reproduction import reproduce
@@ -21,7 +23,7 @@ TEST, OTHER = "a.py::it", "a.py::other"
 class Simulated:
     """Fails the test at the rate that `chance` gives a condition, and spends its budget after so many trials."""
 
-    factors = frozenset({"order", "twice", "clock", "timezone", "thread_lag", "uses"})
+    abilities = frozenset({"order", "twice", "clock", "thread_lag", "uses"})
     inventory = Inventory((Case(OTHER, "a.py"), Case(TEST, "a.py")))
 
     def __init__(self, chance, seed, trials):
@@ -55,7 +57,7 @@ def search(tmp_path_factory):
             lab.bench.runner = runner = Simulated(chance, seed, trials)
             with pytest.MonkeyPatch.context() as patch, lab.bench.within(600):
                 patch.setattr(lab.bench.sandbox, "reset", lambda patch: None)
-                found = Search(lab.bench, Failure(TEST), runner).run()
+                found = Search(KINDS, lab.bench, Failure(TEST), runner).run()
             assert_borne_out(found, runner.verdicts)
             return found.reproduction.kind if found.reproduction else found.outcome
 
@@ -84,11 +86,11 @@ WORLDS = {
     "rare chance": (lambda condition: 0.05, "intermittent"),
     "even chance": (lambda condition: 0.5, "intermittent"),
     "mostly failing": (lambda condition: 0.8, "intermittent"),
-    "likelier on any moved clock": (lambda condition: 0.25 if condition.clock else 0.002, "intermittent"),
-    "one day": (lambda condition: "-02-29" in (condition.clock or ""), "clock"),
-    "one zone": (lambda condition: condition.timezone == "Asia/Kolkata", "timezone"),
+    "likelier on any moved clock": (lambda condition: 0.25 if condition[CLOCK] else 0.002, "intermittent"),
+    "one day": (lambda condition: "-02-29" in (condition[CLOCK] or ""), "clock"),
+    "one zone": (lambda condition: condition[TIMEZONE] == "Asia/Kolkata", "timezone"),
     "a polluter": (lambda condition: OTHER in condition.order, "victim"),
-    "a race that lag decides": (lambda condition: 1 if condition.thread_lag else 0.3, "timing"),
+    "a race that lag decides": (lambda condition: 1 if condition[THREAD_LAG] else 0.3, "timing"),
 }
 
 

@@ -8,13 +8,13 @@ import yaml
 
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result
+from flakefix_ci.junit import parse_reports
 from flakefix_ci.nightly import quarantine
 from flakefix_ci.nightly.history import Effort, Lead
 from flakefix_ci.nightly.ranking import Cause
 from flakefix_ci.nightly.tasks import VARIABLE, Handover, Task, carry_out, plan
 from flakefix_ci.repair import loop
 from flakefix_ci.report.joblog import JobLog
-from flakefix_ci.runners.junit import parse_reports
 from flakefix_ci.stored import encode
 from tests.support.ci import ENTRY, OTHER, TEST, ScriptedJob, outcome
 from tests.support.gitlab import junit

@@ -13,10 +13,10 @@ import yaml
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.hosts.gitlab import Client, Context
 from flakefix_ci.journal import read_events
+from flakefix_ci.junit import read_reports
 from flakefix_ci.qa.filing import file_issues
 from flakefix_ci.qa.reporting import read_findings
 from flakefix_ci.resources import resource
-from flakefix_ci.runners.junit import read_reports
 from tests.support.apps import (
     FINISHED,
     PASSWORD,

@@ -15,11 +15,11 @@ from flakefix_ci.cli import qa as command
 from flakefix_ci.config import Login, Qa, Settings
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.journal import Journal
+from flakefix_ci.junit import read_reports
 from flakefix_ci.qa.app import App, site_of
 from flakefix_ci.qa.findings import Attempt, FlowResult
 from flakefix_ci.qa.keeping import keep
 from flakefix_ci.qa.plans import Flow
-from flakefix_ci.runners.junit import read_reports
 from flakefix_ci.workspace import Repository
 from tests.support.apps import FINISHED, Server, api, check, literal
 from tests.support.browser import light_chromium

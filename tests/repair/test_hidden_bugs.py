@@ -2,13 +2,14 @@
 
 import pytest
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Check, Diagnosis, Reproduction, Tally
 from flakefix_ci.domain.suites import Case
-from flakefix_ci.domain.trials import Condition
 from flakefix_ci.guards.crashes import inputs_kept
-from flakefix_ci.guards.languages import language_of
-from flakefix_ci.lab.naming import diagnose
+from flakefix_ci.kinds import diagnose
+from flakefix_ci.languages import rules_for
 from flakefix_ci.repair.doubts import Doubts
+from tests.support.conditions import CAUSES, under
 from tests.support.lab import open_lab
 
 FILE = "test_inn.py"
@@ -91,19 +92,21 @@ def after(lab, polluter, victim):
     first, test = lab.id(polluter), lab.id(victim)
     failing = Condition((first, test))
     failure = lab.bench.run(failing, fresh=False).of(test)
-    found = Reproduction(test, "victim", failing, Condition((test,)), failure, Tally(5, 5), (first,))
-    return diagnose(lab.bench, found, writers=False)
+    found = Reproduction(test, CAUSES["victim"], failing, Condition((test,)), failure, Tally(5, 5), (first,))
+    return diagnose(lab.bench, found, thorough=False)
 
 
 def by_chance(lab, name, kind, factor):
     test, seen = lab.id(name), {}
     for value in range(30):
-        trial = lab.bench.run(Condition((test,), **{factor: value}), fresh=False)
+        trial = lab.bench.run(under((test,), **{factor: value}), fresh=False)
         seen.setdefault(trial.passed(test), trial)
         if len(seen) == 2:
             break
     failing, passing = seen[False], seen[True]
-    return Diagnosis(Reproduction(test, kind, failing.condition, passing.condition, failing.of(test), Tally(5, 5)))
+    return Diagnosis(
+        Reproduction(test, CAUSES[kind], failing.condition, passing.condition, failing.of(test), Tally(5, 5))
+    )
 
 
 def doubts(lab, diagnosis, old="import inn\n", new="import inn\nSPARE = 1\n", checks=()):
@@ -201,5 +204,5 @@ WRAPPERS = {
 )
 def test_in_other_languages_the_polluters_text_tells(path, body, shown):
     names = {"a_test.go": ("TestA",), "ATest.java": ("ATest", "A")}.get(path, ("A",))
-    found = language_of(path).queries(WRAPPERS[path].format(body).encode(), Case("", path, names), Case("", path))
+    found = rules_for(path).queries(WRAPPERS[path].format(body).encode(), Case("", path, names), Case("", path))
     assert found[-1:] == ([f"`{shown}`"] if shown else [])

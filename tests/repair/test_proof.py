@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from flakefix_ci.domain.findings import Diagnosis, Reproduction, Result, Tally
-from flakefix_ci.domain.trials import Condition, Uses
+from flakefix_ci.domain.trials import Uses
 from flakefix_ci.repair.examiner import Examiner
 from flakefix_ci.repair.mechanical import try_remedies
 from flakefix_ci.repair.reproduction import reproduce
+from tests.support.conditions import CAUSES, under
 from tests.support.lab import open_lab
 
 FILES = {
@@ -87,10 +88,10 @@ def dice(tmp_path):
 
 def test_moving_the_failure_to_other_seeds_is_refuted_and_a_pin_is_only_a_draft(dice):
     job = dice.job("test_draw")
-    failing, passing = (Condition((job.failure.test,), seed=seed) for seed in (0, 1))
+    failing, passing = (under((job.failure.test,), seed=seed) for seed in (0, 1))
     failure = dice.bench.run(failing).of(job.failure.test)
     # Each proof draws its own seeds, of which one in five fails. So many of them leave no room for luck.
-    found = Reproduction(job.failure.test, "random", failing, passing, failure, Tally(5, 5), sweep=Tally(1, 20))
+    found = Reproduction(job.failure.test, CAUSES["random"], failing, passing, failure, Tally(5, 5), sweep=Tally(1, 20))
     examiner = Examiner(job, Result("reproduced", "", diagnosis=Diagnosis(found)))
     shifted = examiner.examine(dice.edit("test_it.py", "# start of draw", "random.random()"))
     assert objection(shifted)[0] == "unseen conditions"

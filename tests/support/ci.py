@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from flakefix_ci.config import Settings
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Attempt, Check, Diagnosis, Failure, Proof, Reproduction, Result, Tally
 from flakefix_ci.domain.patches import Edit, Patch
-from flakefix_ci.domain.trials import Condition, Execution
+from flakefix_ci.domain.trials import Execution
 from flakefix_ci.hosts.gitlab import Client, Clock, Context
 from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.ledger import Progress
@@ -21,6 +22,7 @@ from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.records import recorded
 from flakefix_ci.workspace import Repository
 from tests.support import gitlab as standin
+from tests.support.conditions import CAUSES
 
 FILE = "tests/test_a.py"
 FILES = {FILE: "old\n"}
@@ -113,7 +115,7 @@ class ScriptedJob:
         proof = Proof("forced", Tally(5, 5), Tally(0, 5), greens=lab_greens)
         if polluter:
             failure = Execution(test, "failed")
-            found = Reproduction(test, "victim", Condition(), None, failure, Tally(5, 5), (polluter,))
+            found = Reproduction(test, CAUSES["victim"], Condition(), None, failure, Tally(5, 5), (polluter,))
             self.result = replace(self.result, diagnosis=Diagnosis(found))
         result = self.result
         for each in patches or [patch()]:

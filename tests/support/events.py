@@ -1,9 +1,11 @@
 """Journal events as runs write them, for tests of the views that read a journal."""
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Attempt, Check, Diagnosis, Proof, Reproduction, Result, Tally
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.domain.trials import Condition, Execution
+from flakefix_ci.domain.trials import Execution
 from flakefix_ci.report.document import document
+from tests.support.conditions import CAUSES
 
 PROOF = Proof("forced", Tally(5, 5), Tally(0, 5), Tally(0, 12), greens=3)
 
@@ -58,6 +60,6 @@ def whole_run(journal, text):
         journal.emit("check", name=text, status="passed", detail=text)
         journal.emit("verdict", title=text, proof=proof, objections=objections)
     failure = Execution(text, "failed", message=text, details=text)
-    found = Reproduction(text, "victim", Condition(), None, failure, Tally(5, 5), summary=text, replay=text)
+    found = Reproduction(text, CAUSES["victim"], Condition(), None, failure, Tally(5, 5), summary=text, replay=text)
     attempt = Attempt(Patch(title=text, reason=text), (), PROOF, cautions=(text,))
     finish(journal, Result("verified", f"{text}.", text, Diagnosis(found), attempts=(attempt,), branch=text))

@@ -8,7 +8,7 @@ from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.findings import Failure
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.journal import Journal
-from flakefix_ci.lab.bench import Bench
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.targets import resolve
 from flakefix_ci.workspace import Repository, Sandbox
@@ -41,6 +41,6 @@ def open_lab(folder, files, *, command=PYTEST, reset="", checks=(), **settings):
     suite = Suite(command=tuple(command), reset=reset, checks=checks)
     with (
         Sandbox(repository, repository.head()) as sandbox,
-        Bench(sandbox, suite, replace(Settings(greens=1), **settings)) as bench,
+        open_bench(sandbox, suite, replace(Settings(greens=1), **settings)) as bench,
     ):
         yield Lab(bench, repository, folder)

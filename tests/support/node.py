@@ -13,7 +13,7 @@ import textwrap
 from pathlib import Path
 
 from flakefix_ci.config import Settings, Suite
-from flakefix_ci.lab.bench import Bench
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.workspace import Repository, Sandbox
 from tests.support.projects import make_project
 from tests.support.tools import require
@@ -50,7 +50,7 @@ def node_project(folder, files, **manifest):
 @contextlib.contextmanager
 def bench_of(repo, *command, **settings):
     suite = Suite(command=command)
-    with Sandbox(Repository.open(repo), None) as sandbox, Bench(sandbox, suite, Settings(**settings)) as bench:
+    with Sandbox(Repository.open(repo), None) as sandbox, open_bench(sandbox, suite, Settings(**settings)) as bench:
         yield bench
 
 

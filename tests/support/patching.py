@@ -5,6 +5,7 @@ from textwrap import dedent
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.suites import Case
 from flakefix_ci.guards import Allowlist, inspect_patch
+from tests.support.conditions import CAUSES
 
 FILE = "tests/test_shop.py"
 
@@ -32,7 +33,7 @@ def verdicts(before, after, *, kind="victim", extra=()):
         allowlist=Allowlist(extra),
         read=lambda path: dedent(before[path]).encode() if path in before else None,
         target=Case(f"{FILE}::test_total", FILE, ("test_total",)),
-        kind=kind,
+        nature=kind and CAUSES[kind].nature,
     )
     return {check.name: check for check in checks}
 

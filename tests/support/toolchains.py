@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from flakefix_ci.domain.trials import Condition
+from tests.support.conditions import under
 from tests.support.projects import flakefix, git, minimal_environment, write_files
 from tests.support.tools import require
 
@@ -27,7 +27,7 @@ def outcomes(trial):
 
 
 def order(lab, *names, **factors):
-    return Condition(order=tuple(map(lab.id, names)), **factors)
+    return under(order=tuple(map(lab.id, names)), **factors)
 
 
 def shell(repo, line, **env):

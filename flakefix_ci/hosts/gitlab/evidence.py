@@ -14,8 +14,8 @@ from flakefix_ci.domain.text import printable
 from flakefix_ci.hosts.gitlab.client import Client
 from flakefix_ci.hosts.gitlab.transport import MAX_DOWNLOAD, ApiError
 from flakefix_ci.hosts.gitlab.values import Build, family
-from flakefix_ci.runners.junit import looks_like_junit, parse_reports
-from flakefix_ci.runners.logs import clean
+from flakefix_ci.junit import looks_like_junit, parse_reports
+from flakefix_ci.junit.logs import clean
 from flakefix_ci.secrets import redact
 
 Source = Literal["report", "summary", "log"]

@@ -47,7 +47,8 @@ class Survey:
         """Take in the next pipeline. Raises Red."""
         # A job that is only `created` may wait behind a manual one for ever.
         busy = pipeline.status in ACTIVE or any(build.status in ACTIVE - {"created"} for build in builds)
-        self.active += [pipeline] * busy
+        if busy:
+            self.active.append(pipeline)
         self.running |= any(build.status == "running" for build in builds)
         last, name = last_attempts(builds), self.progress.job_name
         found = [

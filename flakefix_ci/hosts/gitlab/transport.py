@@ -221,7 +221,9 @@ def _json(content: bytes) -> Any:
 def _words(message: object) -> list[str]:
     """GitLab's error is a text, a list of them, or a table of such lists."""
     if isinstance(message, dict):
-        return [word for name, each in message.items() for word in (*[str(name)] * (name != "base"), *_words(each))]
+        return [
+            word for name, each in message.items() for word in (*([str(name)] if name != "base" else []), *_words(each))
+        ]
     return [word for each in message for word in _words(each)] if isinstance(message, list) else [str(message)]
 
 

@@ -48,7 +48,7 @@ def number(text: str) -> Decimal:
         raise StepError(f"{text[:200]!r} does not hold exactly one number. Pick a smaller element, or use `contains`.")
     parts = found[0].groupdict("")
     whole = re.sub(r"\D", "", parts["whole"])
-    return Decimal(f"{'-' * bool(parts['sign'])}{whole}.{parts['fraction']}".rstrip(".") + parts["exponent"])
+    return Decimal(f"{'-' if parts['sign'] else ''}{whole}.{parts['fraction']}".rstrip(".") + parts["exponent"])
 
 
 def agree(actual: str, comparison: str, expected: str) -> bool:

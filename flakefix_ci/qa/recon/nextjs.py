@@ -12,6 +12,7 @@ from flakefix_ci.qa.recon.reading.modules import Modules
 from flakefix_ci.qa.recon.reading.reader import Reader
 from flakefix_ci.qa.recon.reading.values import UNKNOWN, Function, Made, Value
 from flakefix_ci.qa.recon.sources import Sources
+from flakefix_ci.syntax import parsing
 
 _EXTENSIONS = ["tsx", "ts", "jsx", "js"]
 _VERB = "|".join(METHODS)
@@ -94,7 +95,7 @@ def _handlers(sources: Sources, file: str) -> Iterator[tuple[str, tuple[int, str
     for node in lowering.children(lowering.parse(file, sources.text(file))):
         declaration = node.child_by_field_name("declaration") if node.type == "export_statement" else None
         named = [declaration, *lowering.children(declaration)] if declaration else []
-        names = [(lowering.text(each.child_by_field_name("name")), lowering.text(each)) for each in named]
+        names = [(parsing.text(each.child_by_field_name("name")), parsing.text(each)) for each in named]
         for clause in (each for each in lowering.children(node) if each.type == "export_clause"):
             names += [(new, "") for _, new in lowering.renamings(clause)]
         for pattern, text in names:  # a name, or the `{ GET, POST }` that takes an object apart

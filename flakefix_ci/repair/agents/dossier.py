@@ -8,9 +8,10 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from flakefix_ci.agents import quoted
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import OutOfTime
 from flakefix_ci.domain.findings import Result
-from flakefix_ci.domain.trials import Condition, Uses, Watch
+from flakefix_ci.domain.trials import Uses, Watch
 from flakefix_ci.lab.wording import describe
 from flakefix_ci.repair.agents.checkout import Checkout
 from flakefix_ci.repair.agents.excerpts import around, excerpt, log_excerpt
@@ -74,7 +75,7 @@ def _findings(job: Job, result: Result) -> Iterator[str]:
 
 
 def _executed(job: Job, condition: Condition) -> Mapping[str, frozenset[int]]:
-    if not job.obstacle and "uses" in job.bench.runner.factors:  # a runner without a probe sees no lines
+    if not job.obstacle and "uses" in job.bench.runner.abilities:  # a runner without a probe sees no lines
         with job.bench.within(job.bench.ample), contextlib.suppress(OutOfTime):
             return job.bench.run(condition, watch=Watch(lines=True)).lines
     return {}

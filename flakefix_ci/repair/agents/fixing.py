@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from flakefix_ci.agents import Task, Tool, quoted
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError, OutOfTime, UsageError
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.domain.trials import Condition
 from flakefix_ci.guards import confine
 from flakefix_ci.lab.wording import describe
 from flakefix_ci.repair.agents.inquiry import LENSES, Lead
@@ -130,8 +130,11 @@ class Fixer:
             cwd=case.checkout.root,
             writable=("*",),
             refusal=case.job.allowlist.refusal,
-            tools=(Tool("run", "Run one of the project's commands on your edits.", choice, self._run),)
-            * bool(commands),
+            tools=(
+                (Tool("run", "Run one of the project's commands on your edits.", choice, self._run),)
+                if commands
+                else ()
+            ),
         )
 
     def _run(self, arguments: dict[str, Any]) -> str:

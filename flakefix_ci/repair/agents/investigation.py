@@ -40,8 +40,8 @@ class Investigation:
 
     def inspect(self, patch: Patch) -> tuple[Check, ...]:
         job, diagnosis = self.job, self.result.diagnosis
-        kind = diagnosis.reproduction.kind if diagnosis else None
-        return inspect_patch(patch, allowlist=job.allowlist, read=job.bench.read, target=job.target, kind=kind)
+        nature = diagnosis.reproduction.cause.nature if diagnosis else None
+        return inspect_patch(patch, allowlist=job.allowlist, read=job.bench.read, target=job.target, nature=nature)
 
     def briefing(self, *parts: str) -> str:
         """The dossier, the history, then the parts."""
@@ -51,7 +51,7 @@ class Investigation:
         earlier = [each for each in self.result.hypotheses if each.cycle < self.cycle][-_SHOWN_HYPOTHESES:]
         parts = [
             quoted(
-                f"cycle {each.cycle}, {each.focus}: {each.verdict}{', acted on' * each.chosen}",
+                f"cycle {each.cycle}, {each.focus}: {each.verdict}{', acted on' if each.chosen else ''}",
                 "\n".join([each.cause, *each.remarks]),
                 2_000,
             )

@@ -8,11 +8,24 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import OutOfTime, UsageError
-from flakefix_ci.domain.findings import Reproduction, Result
+from flakefix_ci.domain.factors import (
+    BUSY_PATHS,
+    BUSY_PORTS,
+    CLOCK,
+    CPU_LOAD,
+    HASH_SEED,
+    LATENCY,
+    OVERSLEEP,
+    SEED,
+    THREAD_LAG,
+    TIMEZONE,
+)
+from flakefix_ci.domain.findings import INTERMITTENT, Reproduction, Result
 from flakefix_ci.domain.suites import Inventory
-from flakefix_ci.domain.trials import Condition, Uses, Watch
-from flakefix_ci.lab.naming import diagnose
+from flakefix_ci.domain.trials import Uses, Watch
+from flakefix_ci.kinds import KINDS, diagnose
 from flakefix_ci.lab.replay import replay_command
 from flakefix_ci.lab.search import Search
 from flakefix_ci.lab.wording import describe
@@ -57,18 +70,18 @@ def condition_of(trigger: Mapping[str, Any], test: str, inventory: Inventory, ro
         plain = path.isprintable() and not path.startswith(("/", "~", "$")) and ".." not in path.split("/")
         if path not in uses.paths and not (plain and root in Path(os.path.realpath(root / path)).parents):
             raise ValueError(f"{path!r} is not a path inside the project")
-    return Condition(
-        order=(*before, test),
-        hash_seed=whole("hash_seed"),
-        seed=whole("seed"),
-        clock=clock,
-        timezone=zone or None,
-        oversleep=within("oversleep", MAX_DELAY) or 0.0,
-        thread_lag=within("thread_lag", MAX_DELAY) or 0.0,
-        latency=within("latency", MAX_DELAY) or 0.0,
-        cpu_load=bool(trigger.get("cpu_load")),
-        busy_ports=tuple(map(int, within("busy_ports", 65535, least=1024) or ())),
-        busy_paths=tuple(trigger.get("busy_paths", ())),
+    return (
+        Condition(order=(*before, test))
+        .given(HASH_SEED, whole("hash_seed"))
+        .given(SEED, whole("seed"))
+        .given(CLOCK, clock)
+        .given(TIMEZONE, zone or None)
+        .given(OVERSLEEP, within("oversleep", MAX_DELAY) or 0.0)
+        .given(THREAD_LAG, within("thread_lag", MAX_DELAY) or 0.0)
+        .given(LATENCY, within("latency", MAX_DELAY) or 0.0)
+        .given(CPU_LOAD, bool(trigger.get("cpu_load")))
+        .given(BUSY_PORTS, tuple(map(int, within("busy_ports", 65535, least=1024) or ())))
+        .given(BUSY_PATHS, tuple(trigger.get("busy_paths", ())))
     )
 
 
@@ -96,7 +109,7 @@ class Predictions:
             return Tried(f"Its trigger was refused: {error}"), result
         if condition in self._tried:
             return self._tried[condition], result
-        if not condition.factors:
+        if not (condition.factors or condition.needs):
             return Tried("It predicted no trigger."), result
         if not bench.can(condition):
             return Tried(f"This test runner cannot run the test {describe(condition)}."), result
@@ -104,13 +117,13 @@ class Predictions:
             return Tried("Its trigger only repeats what the lab had found, so it confirms nothing."), result
 
         name = f"predicted by the {focus} investigator"
-        search = Search(bench, job.failure, job.journal)
+        search = Search(KINDS, bench, job.failure, job.journal)
         search.book.signature = known.failure.signature if known else None
         try:
             with bench.within(_SHARE * bench.ample):
                 # The proof needs to know whether the trials share a database.
-                search.settler.uses = (
-                    known.uses if known else bench.run(search.settler.base, watch=Watch(uses=True)).uses
+                search.confirmer.uses = (
+                    known.uses if known else bench.run(search.confirmer.base, watch=Watch(uses=True)).uses
                 )
                 found = search.trigger(condition, name)
         except OutOfTime:
@@ -122,7 +135,7 @@ class Predictions:
         )
         result = replace(result, experiments=(*result.experiments, *tallies))
         # A test that fails by chance anyway confirms nothing by failing once more.
-        confirmed = found is not None and found.kind != "intermittent"
+        confirmed = found is not None and found.cause != INTERMITTENT
         outcome = "made the test fail" if confirmed else "did not make the test fail at will"
         self._tried[condition] = Tried(f"Running it {describe(condition)} {outcome}.", confirmed)
         if found and (known is None or (found.certain and not known.certain)):
@@ -140,4 +153,6 @@ class Predictions:
 
 
 def _repeats(condition: Condition, known: Reproduction) -> bool:
-    return condition.factors >= known.failing.factors and set(condition.order) >= set(known.failing.order)
+    failing = known.failing
+    covers = condition.needs >= failing.needs and condition.variables.keys() >= failing.variables.keys()
+    return covers and set(condition.order) >= set(failing.order)

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 
 from flakefix_ci import process
 from flakefix_ci.config import Suite
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.domain.findings import Failure, Result
 from flakefix_ci.domain.reports import Entry, Report
 from flakefix_ci.domain.suites import OUTSIDE
-from flakefix_ci.domain.trials import Condition, Execution, Trial
+from flakefix_ci.domain.trials import Execution, Trial
 from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.signatures import resembles
+from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.repair.ci.evidence import suites_of
 from flakefix_ci.repair.ci.triage import Sighting
 from flakefix_ci.repair.targets import failures
@@ -90,13 +92,13 @@ class Benches(contextlib.ExitStack):
         sandbox = self.enter_context(Sandbox(self._ci_job.repository, self.base, settings.keep_home))
         obstacle = ""
         try:
-            bench = self.enter_context(Bench(sandbox, suite, settings))
+            bench = self.enter_context(open_bench(sandbox, suite, settings))
             if not bench.inventory.ids:
                 obstacle = f"The test command collects no tests. {' '.join(bench.inventory.errors)[-2000:]}"
         except (InfrastructureError, UsageError) as error:
             obstacle = str(error)
         if obstacle:
-            bench = self.enter_context(Bench(sandbox, replace(suite, command=("false",), runner=""), settings))
+            bench = self.enter_context(open_bench(sandbox, replace(suite, command=("false",), runner=""), settings))
             if process.runs_as_another_user():
                 obstacle += _AS_ANOTHER_USER.format(settings.gitlab.user)
             self._log.say(f"The tests cannot run here. {obstacle}", whole=True)

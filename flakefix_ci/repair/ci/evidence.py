@@ -11,8 +11,8 @@ from flakefix_ci.domain.findings import Result
 from flakefix_ci.hosts.gitlab import ApiError
 from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.values import ACTIVE, family
+from flakefix_ci.junit import reports_in
 from flakefix_ci.repair.ci.triage import Sighting, in_report, triage
-from flakefix_ci.runners.junit import reports_in
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def group(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
         run = ("run", id(each.report))
         # A test that was cut short has skipped its clean-up, which may fail any test after it.
         starts_cascade = counts[id(each.report)] >= CASCADE or _ABRUPT.search(each.entry.message)
-        for trait in (*_traits(each.entry), *[run] * bool(starts_cascade or run in first)):
+        for trait in (*_traits(each.entry), *([run] if starts_cascade or run in first else [])):
             earlier, later = sorted((root(first.setdefault(trait, index)), root(index)))
             parent[later] = earlier
     groups: dict[int, dict[str, Sighting]] = {}

@@ -73,7 +73,7 @@ def _troubled(report: Report) -> tuple[Entry, ...]:
     # The file that a runner blames for an error outside any test is often innocent, so no test stands for it.
     text = "\n".join(report.errors)
     outside = Entry(OUTSIDE, outcome="failed", message=one_line(text), details=text)
-    return (*report.having("failed", "flaky"), *[outside] * bool(report.errors))
+    return (*report.having("failed", "flaky"), *([outside] if report.errors else []))
 
 
 def _by_itself(entry: Entry) -> tuple[Verdict, str]:

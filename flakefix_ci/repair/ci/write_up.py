@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import FlakefixError
+from flakefix_ci.domain.factors import HASH_SEED
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.domain.trials import Condition
 from flakefix_ci.hosts.gitlab.submission import Post
 from flakefix_ci.repair.ci.triage import Sighting
 from flakefix_ci.repair.job import Job
@@ -72,10 +73,9 @@ class WriteUp:
         ran = next((order for order in report.workers.values() if self._job.failure.test in order), None)
         order = [test for test in ran or map(self._ids.get, (each.id for each in report.tests)) if test]
         condition = Condition(order=tuple(dict.fromkeys(each for each in order if each in bench.inventory.by_id)))
-        if not condition.factors <= bench.runner.factors:
+        if not bench.can(condition):
             condition = Condition()
-        if "hash_seed" in bench.runner.factors:
-            condition = replace(condition, hash_seed=report.hash_seed)
+        condition = condition.given(HASH_SEED, report.hash_seed)
         try:
             with bench.within(bench.ample):
                 before, after = bench.run(condition), bench.run(condition, patch)

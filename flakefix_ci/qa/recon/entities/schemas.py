@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from flakefix_ci.qa.recon.digest import Entity
-from flakefix_ci.qa.recon.reading.lowering import children, line, parse, text
+from flakefix_ci.qa.recon.reading.lowering import children, line, parse
 from flakefix_ci.qa.recon.sources import SCRIPTS, Sources
+from flakefix_ci.syntax.parsing import text
 
 _BLOCK = re.compile(r"\s*(?:model|view)\s+(\w+)\s*\{")
 _FIELD = re.compile(r"\s*(\w+)\s+\w")

@@ -4,14 +4,13 @@ import ast
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import tree_sitter_javascript
-import tree_sitter_typescript
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from flakefix_ci.languages.javascript import grammar
 from flakefix_ci.qa.recon.reading.values import UNKNOWN, Code, Parameter
+from flakefix_ci.syntax.parsing import text
 
 
 @dataclass(eq=False)
@@ -45,22 +44,8 @@ _LITERALS = {"true": True, "false": False, "null": None, "undefined": None}
 _COMPARISONS = {"==": ast.Eq, "===": ast.Eq, "!=": ast.NotEq, "!==": ast.NotEq}
 
 
-@cache
-def _parser(suffix: str) -> Parser:
-    if suffix == "tsx":
-        return Parser(Language(tree_sitter_typescript.language_tsx()))
-    typed = suffix.endswith("ts")
-    return Parser(
-        Language(tree_sitter_typescript.language_typescript() if typed else tree_sitter_javascript.language())
-    )
-
-
 def parse(file: str, source: str) -> Node:
-    return _parser(file.rpartition(".")[2]).parse(source.encode()).root_node
-
-
-def text(node: Node | None) -> str:
-    return (node.text or b"").decode() if node else ""
+    return grammar.parse(file, source.encode())
 
 
 def line(node: Node) -> int:

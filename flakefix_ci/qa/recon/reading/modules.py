@@ -85,7 +85,9 @@ class Modules:
                 # These files allow comments and trailing commas, which a JSON parser refuses.
                 config = self.sources.text(file)
                 base = _BASE_URL.search(config)
-                targets = _expand(_ALIAS.findall(config.partition('"paths"')[2]), specifier) + [specifier] * bool(base)
+                targets = _expand(_ALIAS.findall(config.partition('"paths"')[2]), specifier) + (
+                    [specifier] if base else []
+                )
                 paths += [posixpath.join(folder, base[1] if base else "", each) for each in targets]
         if specifier.startswith("#") and isinstance(imports := self.sources.manifest(folder).get("imports"), dict):
             aliases = [(alias, target) for alias, target in imports.items() if isinstance(target, str)]

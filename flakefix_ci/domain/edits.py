@@ -1,0 +1,79 @@
+"""Where kinds of flake and languages meet: a kind asks for an edit, and a language writes it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from flakefix_ci.domain.findings import Diagnosis, Reproduction
+from flakefix_ci.domain.patches import Patch
+from flakefix_ci.domain.suites import Case, Inventory
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a remedy has to work from."""
+
+    diagnosis: Diagnosis
+    inventory: Inventory
+    read: Callable[[str], bytes | None]
+    editable: Callable[[str], bool]
+    cures: Callable[[Patch], bool]
+    """One quick trial under the failing condition, for remedies that search."""
+    is_test: Callable[[str], bool] = lambda _: False
+    """A test's file may be out of reach too, as when git ignores it."""
+
+    @property
+    def reproduction(self) -> Reproduction:
+        return self.diagnosis.reproduction
+
+    @property
+    def target(self) -> Case:
+        return self.inventory.by_id[self.reproduction.test]
+
+    def on(self, patch: Patch) -> "Context":
+        """The same, for remedies that go on top of a patch."""
+        edited = {edit.path: edit.after for edit in patch.edits}
+        return replace(
+            self,
+            read=lambda path: edited[path] if path in edited else self.read(path),
+            cures=lambda later: self.cures(patch.then(later)),
+        )
+
+
+class Editor:
+    """The edits that a kind of flake can ask of a language. Each gives the ways to write it, the best first.
+
+    A language leaves out those that it cannot write. No patch is trusted: each must pass the guards and the proof.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def unshare(self) -> Iterable[Patch]:
+        """Give each test its own copy of what holds the leaked state."""
+        return ()
+
+    def restore(self) -> Iterable[Patch]:
+        """Put the leaked state back afterwards."""
+        return ()
+
+    def unshare_any(self) -> Iterable[Patch]:
+        """Give each test its own copy of each thing that it shares, since some state has no name."""
+        return ()
+
+    def set_up(self) -> Iterable[Patch]:
+        """Give the test the set-up that it borrowed from the culprits."""
+        return ()
+
+    def pin_seed(self, seeds: Sequence[int]) -> Iterable[Patch]:
+        return ()
+
+    def pin_clock(self, moment: datetime) -> Iterable[Patch]:
+        return ()
+
+    def pin_zone(self, zone: str) -> Iterable[Patch]:
+        return ()
+
+    def compare_unordered(self, why: str) -> Iterable[Patch]:
+        """Let the failing comparison ignore order."""
+        return ()

@@ -1,0 +1,40 @@
+"""Edits of pytest and unittest suites."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import chain
+
+from flakefix_ci.domain.edits import Editor
+from flakefix_ci.domain.patches import Patch
+from flakefix_ci.languages.python.edits.clock import pin_clock
+from flakefix_ci.languages.python.edits.own_setup import own_setup
+from flakefix_ci.languages.python.edits.pins import pin_seed, pin_zone
+from flakefix_ci.languages.python.edits.restore import copy_parameter, restore_state
+from flakefix_ci.languages.python.edits.scope import narrow_any_scope, narrow_scope
+from flakefix_ci.languages.python.edits.unordered import ignore_order
+
+
+class PythonEditor(Editor):
+    def unshare(self) -> Iterable[Patch]:
+        return chain(copy_parameter(self.context), narrow_scope(self.context))
+
+    def restore(self) -> Iterable[Patch]:
+        return restore_state(self.context)
+
+    def unshare_any(self) -> Iterable[Patch]:
+        return narrow_any_scope(self.context)
+
+    def set_up(self) -> Iterable[Patch]:
+        return own_setup(self.context)
+
+    def pin_seed(self, seeds: Sequence[int]) -> Iterable[Patch]:
+        return pin_seed(self.context, seeds)
+
+    def pin_clock(self, moment: datetime) -> Iterable[Patch]:
+        return pin_clock(self.context, moment)
+
+    def pin_zone(self, zone: str) -> Iterable[Patch]:
+        return pin_zone(self.context, zone)
+
+    def compare_unordered(self, why: str) -> Iterable[Patch]:
+        return ignore_order(self.context, why)

@@ -1,0 +1,184 @@
+"""Restores the one leaked piece of state: at its source if possible, and over as few tests as will do."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from flakefix_ci.domain.edits import Context
+from flakefix_ci.domain.patches import Patch
+from flakefix_ci.domain.state import Leak
+from flakefix_ci.domain.suites import Case
+from flakefix_ci.languages.python.edits import annotations, wrapping
+from flakefix_ci.languages.python.edits.source import Draft, Inapplicable, Source, attempt, comment
+from flakefix_ci.languages.python.edits.undoing import Undoing, subject, undoings
+
+_MOST_PIECES = 4
+"""More than this is no single leak, and a patch that undid it all would be a blanket reset."""
+_MOST_FUNCTIONS = 3
+_MOST_FILES = 2
+
+_Wrapper = Callable[[Source, Sequence[Case], str, str, Sequence[Undoing]], None]
+
+
+def short_name(case: Case) -> str:
+    return case.names[-1] if case.names else case.id.rpartition("::")[2]
+
+
+def writes_the_answer(context: Context, leak: Leak, literal: str | None) -> bool:
+    """Whether to set the state to that literal, in the test itself, would supply what its assertion expects."""
+    signature = context.reproduction.failure.signature
+    checked = set(re.findall(r"\w+", signature.statement if signature else ""))
+    names = set(re.findall(r"\w+", leak.label)[-1:])
+    return bool(names & checked and set(re.findall(r"\w+", literal or "")) & checked)
+
+
+def restore_state(context: Context) -> Iterator[Patch]:
+    diagnosis = context.diagnosis
+    if not 0 < len(diagnosis.leaks) <= _MOST_PIECES:
+        return
+    restorer = _Restorer(context)
+    writers, polluters = restorer.functions(diagnosis.writers), restorer.functions(diagnosis.polluters)
+    if diagnosis.reproduction.harms_itself and len(writers) > _MOST_FUNCTIONS:
+        polluters = [context.target]
+    elif len(diagnosis.reproduction.culprits) > 1:  # harmless changes add up, so any writer may take part
+        polluters = writers
+    for cases in (writers, polluters):
+        if len(cases) <= _MOST_FUNCTIONS:
+            yield from attempt(partial(restorer.at_source, cases, wrapping.around_tests, "after {}"))
+    for cases in (polluters, writers):
+        if len({case.file for case in cases}) <= _MOST_FILES:
+            yield from attempt(partial(restorer.at_source, cases, wrapping.around_group, "after each test near {}"))
+    yield from attempt(restorer.in_victim)
+    yield from attempt(partial(restorer.in_conftest, writers))
+    # Other tests may have come to rely on the leak. Then it stays, and the victim alone starts clean.
+    yield from attempt(restorer.from_import)
+    # The leak may come from a set-up that runs once for a class or a file, before any test's own fixtures.
+    yield from attempt(partial(restorer.at_source, polluters, _after_file, "after the file of {}"))
+    yield from attempt(partial(restorer.at_source, polluters, _reset_after_file, "to its first value after {}"))
+
+
+def _after_file(source: Source, _: Sequence[Case], name: str, why: str, found: Sequence[Undoing]) -> None:
+    wrapping.around_file(source, name, why, found, scope="module")
+
+
+def _reset_after_file(source: Source, cases: Sequence[Case], name: str, why: str, found: Sequence[Undoing]) -> None:
+    if not all(each.reset for each in found):
+        raise Inapplicable
+    _after_file(source, cases, name, why, [replace(each, save=(), restore=each.reset) for each in found])
+
+
+class _Restorer:
+    def __init__(self, context: Context) -> None:
+        self.context, self.leaks = context, context.diagnosis.leaks
+        self.victim = short_name(context.target)
+        *others, last = dict.fromkeys(map(self._label, self.leaks))
+        self.state = f"{', '.join(others)} and {last}" if others else last
+        self.name = f"restore_{subject(self.leaks[0])}"
+
+    def _label(self, leak: Leak) -> str:
+        own = leak.place and leak.place.file == self.context.target.file and leak.place.root == "module"
+        label = leak.label.removeprefix(f"{leak.place.name}.") if leak.place and own else leak.label
+        return f"the cache of {label}" if leak.kind == "cache" else label
+
+    def functions(self, tests: Iterable[str]) -> list[Case]:
+        """One case of each test function."""
+        cases = (self.context.inventory.by_id[test] for test in tests)
+        return list({(case.file, case.names or case.id): case for case in cases}.values())
+
+    @property
+    def _why(self) -> str:
+        if self.context.reproduction.harms_itself:
+            return f"Undo the change to {self.state}, or a second run of {self.victim} fails."
+        return f"Undo changes to {self.state}, or {self.victim} fails when it runs later."
+
+    @property
+    def _reason(self) -> str:
+        """Just what the trials showed."""
+        found = self.context.reproduction
+        names = [short_name(case) for case in self.functions(found.culprits)]
+        if found.harms_itself:
+            when = "on its second run"
+        elif names == [self.victim]:
+            when = "after another of its cases"
+        else:
+            when = "after " + (" and ".join(names) if len(names) <= _MOST_FUNCTIONS else f"{len(names)} other tests")
+        return f"{self.victim} fails {when}, and passes there once {self.state} is put back."
+
+    def _patch(self, draft: Draft, title: str) -> Patch:
+        caution = ""
+        failure = self.context.reproduction.failure
+        if (file := failure.raised_in) and not (self.context.editable(file) or self.context.is_test(file)):
+            caution = (
+                f"The failure was raised in {failure.raised_in}, which is product code. If real callers can get it "
+                "into the same state, that is a bug which this patch does not fix."
+            )
+        return draft.patch("restore-state", title, self._reason, caution)
+
+    def at_source(self, cases: Sequence[Case], wrap: _Wrapper, when: str) -> Patch:
+        draft = Draft(self.context.read)
+        for file in dict.fromkeys(case.file for case in cases):
+            here = [case for case in cases if case.file == file]
+            wrap(draft[file], here, self.name, self._why, undoings(self.leaks, draft[file]))
+        who = short_name(cases[0]) if len(cases) == 1 else "the tests that change it"
+        return self._patch(draft, f"Restore {self._brief} {when.format(who)}")
+
+    @property
+    def _brief(self) -> str:
+        label = self._label(self.leaks[0])
+        return label if len(label) <= 32 else subject(self.leaks[0])
+
+    def in_victim(self) -> Patch:
+        draft, target = Draft(self.context.read), self.context.target
+        source = draft[target.file]
+        if any(writes_the_answer(self.context, leak, leak.before_source) for leak in self.leaks):
+            raise Inapplicable
+        found = undoings(self.leaks, source)
+        why = f"Tests change {self.state}, and this one needs it clean."
+        source.prepend(target.names, source.parse(wrapping.reset_text(why, found)))
+        for each in found:
+            if each.fixture:
+                source.add_parameter(target.names, annotations.parameter(source, each.fixture))
+        return self._patch(draft, f"Reset {self._brief} before {self.victim}")
+
+    def from_import(self) -> Patch:
+        draft, target = Draft(self.context.read), self.context.target
+        source = draft[target.file]
+        source.function(target.names)
+        found = undoings(self.leaks, source)
+        if any(each.fixture for each in found) or not any(each.save for each in found):
+            raise Inapplicable
+        why = f"Tests change {self.state}, and this one needs it as it was at import."
+        resets = [replace(each, reset=each.restore) for each in found]
+        source.prepend(target.names, source.parse(wrapping.reset_text(why, resets)))
+        for line in (line for each in found for line in each.save):
+            source.add_definition(source.parse(f"{line}\n")[0], before=target.names[0])
+        return self._patch(draft, f"Put back {self._brief} before {self.victim}")
+
+    def in_conftest(self, cases: Sequence[Case]) -> Patch:
+        folder = posixpath.commonpath([posixpath.dirname(case.file) for case in cases])
+        draft = Draft(self.context.read)
+        source = draft[posixpath.join(folder, "conftest.py")]
+        source.annotated |= draft[self.context.target.file].annotated
+        wrapping.around_file(source, self.name, self._why, undoings(self.leaks, source))
+        return self._patch(draft, f"Restore {self._brief} after each test")
+
+
+def copy_parameter(context: Context) -> Iterator[Patch]:
+    """A parametrize value is made once, at import, and shared by every run and every test that names it."""
+    names = dict.fromkeys(
+        leak.place.name for leak in context.diagnosis.leaks if leak.place and leak.place.root == "parameter"
+    )
+
+    def write(method: str) -> Patch:
+        draft = Draft(context.read)
+        case = context.inventory.by_id[context.reproduction.culprits[0]]
+        source = draft[case.file]
+        why = "The parameter is made once and shared between runs, so this test works on a copy."
+        lines = "".join(f"{name} = {source.module_name('copy')}.{method}({name})\n" for name in names)
+        source.prepend(case.names, source.parse(comment(why) + lines))
+        return draft.patch("copy-parameter", f"Copy the shared parameter of {short_name(case)}", why)
+
+    for method in ("copy", "deepcopy") if names else ():
+        yield from attempt(partial(write, method))

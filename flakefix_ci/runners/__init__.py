@@ -1,1 +1,0 @@
-"""One adapter a test runner, and JUnit reading."""

@@ -1,0 +1,1 @@
+"""Syntax trees, through tree-sitter."""

@@ -1,0 +1,87 @@
+"""Moves the project's test command from the user's checkout to a scratch copy."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from flakefix_ci import process
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.factors import HASH_SEED
+from flakefix_ci.domain.protocols import Site
+
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+# These find their environment by the project's path, so in a copy they would make a new, empty one.
+_ENVIRONMENT_MANAGERS = ("poetry", "pipenv", "pdm", "hatch")
+
+
+def split_assignments(command: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """The leading `NAME=value` words, with or without `env`, and the rest."""
+    words = list(command)
+    if len(words) > 1 and os.path.basename(words[0]) == "env" and _ASSIGNMENT.fullmatch(words[1]):
+        del words[0]
+    assignments = {}
+    while words and (match := _ASSIGNMENT.fullmatch(words[0])):
+        assignments[match[1]] = match[2]
+        del words[0]
+    return assignments, words
+
+
+@dataclass(frozen=True)
+class Launcher:
+    site: Site
+    folder: str
+    """Where the command runs, from the repository's root."""
+    command: tuple[str, ...]
+    """As the user gave it."""
+    inherited: Mapping[str, str]
+
+    @classmethod
+    def of(cls, site: Site, folder: str, command: Sequence[str], inherited: Mapping[str, str]) -> "Launcher":
+        assignments, words = split_assignments(command)
+        if words[1:2] == ["run"] and os.path.basename(words[0]) in _ENVIRONMENT_MANAGERS:
+            ask = [*words[:2], "python", "-c", "import sys; print(sys.prefix)"]
+            answer = process.run(ask, cwd=site.origin / folder, env={**inherited, **assignments}, timeout=120)
+            if answer.status == 0:
+                prefix = answer.output.strip().splitlines()[-1]
+                inherited = {**inherited, "VIRTUAL_ENV": prefix, "PATH": f"{prefix}/bin:{inherited.get('PATH', '')}"}
+                command = [*(f"{name}={value}" for name, value in assignments.items()), *words[2:]]
+        return cls(site, folder, tuple(command), inherited)
+
+    @property
+    def cwd(self) -> Path:
+        return self.site.root / self.folder
+
+    def argv(self, command: Sequence[str] | None = None) -> list[str]:
+        program, *arguments = split_assignments(command or self.command)[1]
+        if "/" in program:
+            program = os.path.normpath(self.site.origin / self.folder / program)
+        return [self._moved(word) for word in (program, *arguments)]
+
+    def environment(self, condition: Condition, command: Sequence[str] | None = None) -> dict[str, str]:
+        env = dict(self.inherited)
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # the copy is ours, and compiling for each trial is slow
+        env.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))
+        env |= {
+            "HOME": str(self.site.home),
+            "TMPDIR": str(self.site.temp),
+            "PWD": str(self.cwd),
+            "PYTHONHASHSEED": str(condition[HASH_SEED] or 0),
+            "UV_NO_SYNC": "1",  # or `uv run` would point the user's environment at the copy
+        }
+        env |= condition.variables
+        # What the command itself pins cannot vary in the project's real runs, so it wins.
+        env |= split_assignments(command or self.command)[0]
+        return {name: value if name == "PATH" else self._moved(value) for name, value in env.items()}
+
+    def _moved(self, text: str) -> str:
+        """Paths into the checkout lead into the copy, except those into a virtual environment."""
+
+        def move(match: re.Match[str]) -> str:
+            path = Path(match[0])
+            installed = any(os.path.exists(each / "pyvenv.cfg") for each in (path, *path.parents))
+            scratch = path.is_relative_to(self.site.private.parent)
+            return match[0] if installed or scratch else f"{self.site.root}{match[1] or ''}"
+
+        return re.sub(rf"(?<![\w/.-]){re.escape(str(self.site.origin))}(/[^:\s]*)?(?![^:\s])", move, text)
