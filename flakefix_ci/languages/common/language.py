@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Toolchain:
     """A test runner: how to recognise it, drive it, and have it write a JUnit report in CI."""
 
@@ -66,7 +66,7 @@ def with_flags(command: str, flags: str) -> str:
     return f"{command} -- {flags}" if through_npm else f"{command} {flags}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Language:
     name: str
     toolchains: tuple[Toolchain, ...]

@@ -8,7 +8,7 @@ from flakefix_ci.languages.common.language import Language, Toolchain
 from flakefix_ci.languages.javascript.scripts import expand, manifest
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class _Package(Toolchain):
     packages: tuple[str, ...]
     """package.json must depend on one of them."""
