@@ -8,7 +8,10 @@ from flakefix_ci.domain.findings import INTERMITTENT, Reproduction, Tally
 from flakefix_ci.domain.trials import Uses
 from flakefix_ci.lab.kind import Explanation, Kind, explain
 from flakefix_ci.lab.notebook import Contrast, Notebook
+from flakefix_ci.lab.statistics import chance_of_contrast
 from flakefix_ci.lab.wording import with_cause, without_cause
+
+_COINCIDENCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ def account(kinds: Sequence[Kind], book: Notebook, lead: Lead, base: Condition, 
     tally = lead.tally or book.repeats(failing)
     control = _control(book, contrast)
     found = Explanation(INTERMITTENT)
-    if lead.causal and control and (lead.minimal or _uncontradicted(book, failing, control)):
+    if lead.causal and control and (lead.minimal or _order_decides(book, contrast)):
         found = explain(kinds, replace(contrast, passing=control), base)
     if found.cause == INTERMITTENT or control is None:
         summary = without_cause(failing, tally, imposed=failing != base)
@@ -67,5 +70,16 @@ def _control(book: Notebook, contrast: Contrast) -> Condition | None:
     return max((each for each in parts if book.only("passes", each)), key=lambda each: len(each.order), default=None)
 
 
-def _uncontradicted(book: Notebook, failing: Condition, control: Condition) -> bool:
-    return book.only("fails", failing) and book.only("passes", control)
+def _order_decides(book: Notebook, contrast: Contrast) -> bool:
+    """For a search that was cut short: whether every trial so far, with the suspects and without, bears them out."""
+    varied, flipped = contrast.condition, "fails" if contrast.varied == "failing" else "passes"
+    suspects, tallies = set(varied.order[:-1]), {True: Tally(), False: Tally()}
+    if varied.factors or not suspects:
+        return False
+    for condition in book.conditions:
+        present = suspects <= set(condition.order[:-1])
+        if present or suspects.isdisjoint(condition.order[:-1]):
+            for verdict in book.logged(condition):
+                tallies[present] = tallies[present].plus(verdict == flipped)
+    steady = tallies[True].failures == tallies[True].runs and not tallies[False].failures
+    return steady and chance_of_contrast(tallies[True], tallies[False]) <= _COINCIDENCE

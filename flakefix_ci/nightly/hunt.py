@@ -181,7 +181,8 @@ class _Hunt:
         else:
             contrast = Contrast(stripped, alone) if stripped else Contrast(failing, passing)
             found = explain(KINDS, contrast, alone)
-            found = Explanation(found.cause, tuple(dict.fromkeys(found.culprits)) if stripped else ())
+            others = dict.fromkeys(each for each in found.culprits if stripped and each != test)
+            found = Explanation(found.cause, tuple(others))
         return replace(self._find(test, found, contrast, tally), minimal=stripped is not None)
 
     def _strip(self, failing: Condition, alone: Condition) -> Condition | None:

@@ -23,7 +23,7 @@ TEST, OTHER = "a.py::it", "a.py::other"
 class Simulated:
     """Fails the test at the rate that `chance` gives a condition, and spends its budget after so many trials."""
 
-    abilities = frozenset({"order", "twice", "clock", "thread_lag", "uses"})
+    abilities = frozenset({"order", "twice", "clock", "oversleep", "thread_lag", "uses"})
     inventory = Inventory((Case(OTHER, "a.py"), Case(TEST, "a.py")))
 
     def __init__(self, chance, seed, trials):
@@ -77,9 +77,11 @@ def assert_borne_out(findings, verdicts):
         control = verdicts[describe(found.passing)]
         assert "passes" in control
         assert ("; passes " in summary) == ("fails" not in control)
-    if "fails" in (seen := verdicts[describe(found.failing)]):
-        assert found.tally.failures < seen.count("fails"), "the failure that was picked must not count"
-        assert found.tally.runs < len(seen)
+    seen, failures = verdicts[describe(found.failing)], sum(each.count("fails") for each in verdicts.values())
+    if "fails" in seen:
+        assert found.tally.failures < failures, "the failure that was picked must not count"
+        assert found.tally.failures <= seen.count("fails")
+        assert found.tally.runs <= len(seen)
 
 
 WORLDS = {

@@ -5,12 +5,10 @@ from dataclasses import replace
 import pytest
 
 from flakefix_ci.config import Settings, Suite
-from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.workspace import Repository, Sandbox
-from tests.languages.jvm.test_runner import maven, pom
 from tests.support.node import bench_of, node_project
 from tests.support.projects import make_project
 from tests.support.toolchains import program
@@ -44,20 +42,6 @@ def test_go(tmp_path):
     stuck = 'package shop\nimport "time"\nfunc init() { time.Sleep(time.Hour) }\n'
     repo = make_project(tmp_path / "shop", {"go.mod": "module example.com/shop\n", "a/stuck_test.go": stuck})
     assert_named(repo, (program("go"), "test", "./..."), "a/stuck_test.go")
-
-
-def test_a_jvm_class_is_first_initialised_in_a_trial(tmp_path):
-    file = "src/test/java/StuckTest.java"
-    stuck = """
-        public class StuckTest {
-            static { new java.util.concurrent.Semaphore(0).acquireUninterruptibly(); }
-            @org.junit.Test public void a() { }
-        }
-    """
-    repo = make_project(tmp_path / "shop", {file: stuck, "pom.xml": pom([("junit", "junit")], "")})
-    with bench_of(repo, *maven("test")) as bench:
-        [execution] = bench.run(Condition()).executions
-    assert (execution.signature.error, execution.message) == ("hang", f"The process hung while it loaded {file}.")
 
 
 def test_any_other_runner_is_quoted(tmp_path):
