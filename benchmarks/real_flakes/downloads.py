@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,17 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve
 
 def archive(package: Package) -> Path:
     """The release's source archive, checked against its recorded hash."""
-    path = CACHE / "archives" / package.archive
-    with _lock(path):
-        if not path.exists() or hashlib.sha256(path.read_bytes()).hexdigest() != package.sha256:
-            content = _download(package)
-            if (found := hashlib.sha256(content).hexdigest()) != package.sha256:
-                raise BenchmarkError(f"{package.archive} has sha256 {found}, not {package.sha256}. Check pip's index.")
+    return checked(package.archive, package.sha256, lambda: from_index(package.name, package.archive))
+
+
+def checked(filename: str, sha256: str, download: Callable[[], bytes]) -> Path:
+    """The cached file with this name and hash, downloaded if need be."""
+    path = CACHE / "archives" / filename
+    with lock(path):
+        if not path.exists() or hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
+            content = download()
+            if (found := hashlib.sha256(content).hexdigest()) != sha256:
+                raise BenchmarkError(f"{filename} has sha256 {found}, not {sha256}. Check where packages come from.")
             path.write_bytes(content)
     return path
 
@@ -34,7 +39,7 @@ def interpreter(requirements: Sequence[str]) -> Path:
     wanted = sorted({"pytest", *requirements})
     folder = CACHE / "environments" / hashlib.sha256(repr((sys.version, wanted)).encode()).hexdigest()[:16]
     python, receipt = folder / "bin" / "python", folder / "installed.txt"
-    with _lock(folder):
+    with lock(folder):
         if not receipt.exists():
             _python("venv", "--clear", "--without-pip", str(folder))
             _python("pip", "--python", str(python), "install", *wanted)
@@ -54,21 +59,22 @@ def pip_index() -> Iterator[tuple[Any, str]]:
         yield command.get_default_session(options), options.index_url.rstrip("/")
 
 
-def _download(package: Package) -> bytes:
-    project = re.sub(r"[-_.]+", "-", package.name).lower()
+def from_index(name: str, filename: str) -> bytes:
+    """One file of a project on pip's index."""
+    project = re.sub(r"[-_.]+", "-", name).lower()
     with pip_index() as (session, index):
         from pip._internal.index.collector import LinkCollector, parse_links
         from pip._internal.models.link import Link
 
         page = LinkCollector(session, search_scope=None).fetch_response(Link(f"{index}/{project}/"))  # type: ignore[arg-type]
         links = {link.filename: link for link in parse_links(page)} if page else {}
-        if package.archive not in links:
-            raise BenchmarkError(f"pip's index did not offer {package.archive}. Check `pip config list`.")
+        if filename not in links:
+            raise BenchmarkError(f"pip's index did not offer {filename}. Check `pip config list`.")
         try:
-            response = session.get(links[package.archive].url_without_fragment, headers={"Accept-Encoding": "identity"})
+            response = session.get(links[filename].url_without_fragment, headers={"Accept-Encoding": "identity"})
             response.raise_for_status()
         except OSError as error:
-            raise BenchmarkError(f"Could not download {package.archive}: {error}") from error
+            raise BenchmarkError(f"Could not download {filename}: {error}") from error
         return bytes(response.content)
 
 
@@ -80,7 +86,7 @@ def _python(module: str, *arguments: str) -> str:
 
 
 @contextmanager
-def _lock(path: Path) -> Iterator[None]:
+def lock(path: Path) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(f"{path}.lock", "w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -66,20 +66,30 @@ def lay_out(package: Package, folder: Path, *, also: Sequence[str] = ()) -> Proj
         raise BenchmarkError(f"{repository} exists already. Remove it, or name another folder.")
     python = downloads.interpreter([*package.needs, *also])
     archive = downloads.archive(package)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as unpacked:
+    unpack(archive, repository)
+    return Project(package, folder, python, commit_all(repository, f"Import {package.name} {package.version}"))
+
+
+def unpack(archive: Path, repository: Path) -> None:
+    """Make the archive's one top folder into `repository`."""
+    repository.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=repository.parent) as unpacked:
         if archive.suffix == ".zip":
             shutil.unpack_archive(archive, unpacked)
         else:
             shutil.unpack_archive(archive, unpacked, filter="data")
         (top,) = Path(unpacked).iterdir()
         top.rename(repository)
+
+
+def commit_all(repository: Path, message: str) -> str:
+    """Make a folder into a git repository with one commit, and return that commit."""
     git(repository, "init", "--initial-branch=main")
     git(repository, "config", "user.name", "Benchmark")
     git(repository, "config", "user.email", "benchmark@example.invalid")
     git(repository, "add", "--all", "--force")
-    git(repository, "commit", "--message", f"Import {package.name} {package.version}")
-    return Project(package, folder, python, git(repository, "rev-parse", "HEAD").strip())
+    git(repository, "commit", "--message", message)
+    return git(repository, "rev-parse", "HEAD").strip()
 
 
 def git(repository: Path, *arguments: str) -> str:

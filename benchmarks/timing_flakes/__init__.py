@@ -1,0 +1,1 @@
+"""Timing flakes of published packages: `flakefix reproduce` beside plain reruns under CPU load."""
