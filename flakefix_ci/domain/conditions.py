@@ -1,9 +1,12 @@
 """What one trial runs under."""
 
+import time
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, TypeVar
 
-from flakefix_ci.domain.factors import SHUFFLE, Factor
+from flakefix_ci.domain.factors import CLOCK, SHUFFLE, Factor
+from flakefix_ci.domain.interruptions import Interruption
 
 T = TypeVar("T")
 
@@ -16,6 +19,7 @@ class Condition:
     """Tests whose files are loaded, though they do not run."""
     factors: tuple[tuple[Factor[Any], Any], ...] = ()
     """Set them through `given`, which keeps equal conditions equal."""
+    edits: tuple[Interruption, ...] = ()
 
     def __getitem__(self, factor: Factor[T]) -> T:
         return next((value for each, value in self.factors if each is factor), factor.neutral)
@@ -37,6 +41,7 @@ class Condition:
     def needs(self) -> frozenset[str]:
         """The abilities that a runner must have. Any runner can run one test, or all, and set variables."""
         needs = {factor.name for factor, _ in self.factors if not factor.variable}
+        needs.update(each.action for each in self.edits)
         if len(set(self.order)) < len(self.order):
             needs.add("twice")
         if len(set(self.order)) > 1 and not self.sets(SHUFFLE):
@@ -50,7 +55,8 @@ class Condition:
     @property
     def delay(self) -> float:
         """The seconds by which something in it comes late."""
-        return float(sum(value for factor, value in self.factors if factor.slows == "by seconds"))
+        paused = sum(each.total for each in self.edits if each.action == "pause")
+        return float(paused + sum(value for factor, value in self.factors if factor.slows == "by seconds"))
 
     @property
     def loaded(self) -> bool:
@@ -62,5 +68,15 @@ class Condition:
 
     def as_data(self) -> dict[str, Any]:
         """Its parts by name, without those that it leaves alone."""
-        parts = {name: tests for name, tests in (("order", self.order), ("imports", self.imports)) if tests}
-        return parts | {factor.name: value for factor, value in self.factors}
+        parts: dict[str, Any] = {
+            name: tests for name, tests in (("order", self.order), ("imports", self.imports)) if tests
+        }
+        edits: dict[str, Any] = {
+            each.action: tuple(x.spell() for x in self.edits if x.action == each.action) for each in self.edits
+        }
+        return parts | {factor.name: value for factor, value in self.factors} | edits
+
+
+def clock_offset(condition: Condition) -> float:
+    """The seconds by which the condition's clock is ahead."""
+    return datetime.fromisoformat(clock).timestamp() - time.time() if (clock := condition[CLOCK]) else 0

@@ -114,3 +114,40 @@ BUSY_PATHS = Factor[tuple[str, ...]](
     Option("--busy-path", "PATH", "Create this path first."),
 )
 """A trailing slash means a folder."""
+TIMES = Factor[int](
+    "times",
+    1,
+    "in at least one of {} runs in one process".format,
+    Option("--times", "N", "Run the test N times in one process.", int, (1, 100_000)),
+)
+"""The trial's result for the test is its first failure. A seed grows by one with each run."""
+SECURE_SEED = Factor[int | None](
+    "secure_seed",
+    None,
+    "with the system's random bytes drawn from seed {}".format,
+    Option("--secure-seed", "N", "Seed the random bytes behind UUIDs and tokens before each test.", int),
+)
+REVERSED_ROWS = Factor[bool](
+    "reversed_rows",
+    False,
+    lambda _: "when SQLite reverses the rows of queries with no ORDER BY",
+    Option("--reversed-rows", "", "Have SQLite reverse the rows of queries with no ORDER BY."),
+)
+LISTINGS = Factor[int](
+    "listings",
+    0,
+    lambda sign: f"when folders list their files from {'A to Z' if sign > 0 else 'Z to A'}",
+    Option("--listings", "1|-1", "List folders from A to Z, or from Z to A.", int, (-1, 1)),
+)
+FILE_TICK = Factor[float](
+    "file_tick",
+    0.0,
+    "when file times tick only every {:g} s".format,
+    Option("--file-tick", "SECONDS", "Round the times of new files down to this step.", float, (0, 60)),
+)
+RIVALS = Factor[tuple[str, ...]](
+    "rivals",
+    (),
+    lambda tests: f"if another process runs {' and '.join(tests) if len(tests) < 4 else f'{len(tests)} other tests'}",
+    Option("--rival", "TEST", "Run this test in another process, when --meanwhile says. Repeatable."),
+)

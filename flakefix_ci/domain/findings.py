@@ -43,6 +43,8 @@ class Failure:
     hash_seed: int | None = None
     time: str | None = None
     """ISO 8601."""
+    seconds: float = 0.0
+    """How long it took to fail."""
     file: str = ""
     """Its source file, from the repository's root, where a report names it."""
     log: str = ""
@@ -76,6 +78,28 @@ INTERMITTENT = Cause("intermittent", "chance")
 
 
 @dataclass(frozen=True)
+class Step:
+    """A statement that a run reached."""
+
+    ms: float
+    actor: str
+    place: str
+    text: str
+    paused: bool = False
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What a pause shows."""
+
+    slack: float
+    """The least pause that was seen to fail the test, in seconds."""
+    fault_in: Literal["test", "product"] | None = None
+    passing: tuple[Step, ...] = ()
+    failing: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True)
 class Reproduction:
     """The condition under which the test fails, stripped of all that does not matter."""
 
@@ -96,6 +120,7 @@ class Reproduction:
     uses: Uses = field(default_factory=Uses)
     sweep: Tally = Tally()
     """Among the conditions of its kind that the search tried, such as seeds."""
+    timing: Timing | None = None
 
     @property
     def kind(self) -> str:

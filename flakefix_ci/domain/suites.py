@@ -35,6 +35,8 @@ class Inventory:
     """Those helpers of interest to remedies that the project's interpreter can import."""
     outside: bool = False
     """Whether OUTSIDE can be a target. It is then in `by_id`, but never in `cases` or `ids`."""
+    parallel: bool = False
+    """The project's command runs tests in several processes at once."""
 
     @cached_property
     def by_id(self) -> dict[str, Case]:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Effect
+from flakefix_ci.domain.interruptions import Event
 from flakefix_ci.domain.state import Leak
 
 Status = Literal["passed", "failed", "skipped"]
@@ -19,6 +20,8 @@ class Watch:
     """Record its use of clocks, sleeps, random generators, threads, ports and paths."""
     lines: bool = False
     """Record the project's lines that run during it."""
+    events: bool = False
+    """Record which statements the whole trial reaches, where and when."""
     state: bool = False
     """Record the state that the tests before it changed."""
     libraries: bool = False
@@ -52,6 +55,8 @@ class Uses:
     threads: bool = False
     generators: tuple[str, ...] = ()
     """Modules whose global random generator it drew from."""
+    entropy: bool = False
+    """It drew random bytes from the system, as for a UUID."""
     ports: tuple[int, ...] = ()
     paths: tuple[str, ...] = ()
     services: bool = False
@@ -156,6 +161,9 @@ class Trial:
     overlap: Overlap = Overlap()
     refused: tuple[Effect, ...] = ()
     """What it tried to do outside the scratch copy, and was kept from."""
+    events: tuple[Event, ...] = ()
+    repeats: tuple[bool, ...] = ()
+    """Whether each run of the last test failed, if it ran many times."""
 
     def of(self, test: str) -> Execution | None:
         """The test's last execution, or None unless it ran as often as the condition asked."""

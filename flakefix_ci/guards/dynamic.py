@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from flakefix_ci.domain.conditions import Condition
-from flakefix_ci.domain.factors import HASH_SEED
+from flakefix_ci.domain.factors import HASH_SEED, TIMES
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Bench
@@ -48,6 +48,7 @@ def _checks(
     yield _collection(bench, patch)
 
     is_test = Allowlist(test_files=(case.file for case in bench.inventory.cases if case.names)).is_test
+    failing = None if failing and failing.sets(TIMES) else failing
     noisy = failing is None or failing == passing
     hashed = bool(passing and failing and passing[HASH_SEED] != failing[HASH_SEED])
     good = Subject(bench, cache, test, ending_with(test, passing, bench), noisy, hashed) if passing else None

@@ -11,12 +11,14 @@ from flakefix_ci.lab.kind import Kind
 KINDS: tuple[Kind, ...] = tuple(
     pkgutil.resolve_name(f"{__name__}.{package}:KIND")
     for package in (
+        "garbage",
         "order",
         "resource",
+        "unordered",
         "timing",
         "clock",
         "random",
-        "unordered",
+        "chance",
     )
 )
 

@@ -35,7 +35,7 @@ def account(kinds: Sequence[Kind], book: Notebook, lead: Lead, base: Condition, 
     control = _control(book, contrast)
     found = Explanation(INTERMITTENT)
     if lead.causal and control and (lead.minimal or _order_decides(book, contrast)):
-        found = explain(kinds, replace(contrast, passing=control), base)
+        found = explain(kinds, replace(contrast, passing=control), base, failure)
     if found.cause == INTERMITTENT or control is None:
         summary = without_cause(failing, tally, imposed=failing != base)
     else:

@@ -5,7 +5,7 @@ import math
 import posixpath
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Self
@@ -15,13 +15,16 @@ from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Effect, Rules
 from flakefix_ci.domain.errors import CannotFork, InfrastructureError, OutOfTime
-from flakefix_ci.domain.factors import HASH_SEED
+from flakefix_ci.domain.factors import HASH_SEED, TIMES
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Forking, Runner
 from flakefix_ci.domain.suites import Inventory
 from flakefix_ci.domain.trials import Execution, Limits, Signature, Trial, Watch
 from flakefix_ci.lab.containment import Containment, Controls, Level, refusal
+from flakefix_ci.lab.hooks import Hooks, Instrumenters
+from flakefix_ci.lab.instrumentation import lines_of
+from flakefix_ci.lab.repeats import spelt_out, summed_up
 from flakefix_ci.workspace.launch import Launcher
 from flakefix_ci.workspace.sandbox import Sandbox
 
@@ -31,9 +34,20 @@ _UNKNOWN_TEST_TIMEOUT = 60.0
 _LEAST_TEST_TIMEOUT = 10.0
 _COMMAND_TIMEOUT = 600.0
 
+_Run = Callable[[Sequence[Condition], Patch], list[Trial]]
+
 
 class Bench:
-    def __init__(self, sandbox: Sandbox, suite: Suite, settings: Settings, launcher: Launcher, runner: Runner) -> None:
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        suite: Suite,
+        settings: Settings,
+        launcher: Launcher,
+        runner: Runner,
+        instrumenters: Instrumenters,
+    ) -> None:
+        self._instrumenters = instrumenters
         self.sandbox, self.suite, self.settings, self.launcher, self.runner = sandbox, suite, settings, launcher, runner
         env = self.launcher.environment(Condition())
         self._containment = Containment(sandbox, env, enabled=settings.confine, on_copy=self.runner.close)
@@ -118,8 +132,26 @@ class Bench:
     def can_seal(self) -> bool:
         return self._containment.can_seal
 
+    @cached_property
+    def hooks(self) -> Hooks:
+        return Hooks(self.sandbox, self.inventory, self._instrumenters)
+
+    @property
+    def abilities(self) -> frozenset[str]:
+        """The runner's, and those of hooks in the sources. Hooks change the code, so they need confinement."""
+        found = self.runner.abilities
+        if "twice" not in found:  # it has no probe in the tests' process
+            return found
+        instrumenter = self.hooks.instrumenter if process.can_confine() or not self.settings.confine else None
+        return found | {TIMES.name} | (instrumenter.abilities if instrumenter else frozenset())
+
     def can(self, condition: Condition) -> bool:
-        return condition.needs <= self.runner.abilities
+        return condition.needs <= self.abilities
+
+    def plain_command(self, condition: Condition) -> list[str] | None:
+        """The project's own command for the condition, if there is one."""
+        asked = spelt_out(condition)
+        return self.runner.plain_command(asked, self.inventory) if asked.needs <= self.runner.abilities else None
 
     @property
     def files(self) -> list[str]:
@@ -151,17 +183,21 @@ class Bench:
             return trial
         if HASH_SEED.name not in self.runner.abilities:  # repeats vary it, whatever the runner
             condition = condition.without(HASH_SEED)
-        level = _level(patch)
+        level, watch = _level(patch), watch or Watch()
         if sealed or (fault and sealed is None):
             level = "sealed"
-        elif fault or (watch and (watch.restore or watch.writers)):  # undoing state changes a test as a patch does
+        elif fault or watch.restore or watch.writers or self._needs_hooks(condition, watch):
+            # Undoing state, or pausing, changes a test as a patch does.
             level = "changed"
-        action = partial(self._trial, condition, patch, watch or Watch(), fresh, timeout, fault)
+        action = partial(self._trial, condition, patch, watch, fresh, timeout, fault)
         trial, refused = self._containment.run(level, action, {} if fault else self._controls(condition))
         self._count(trial, disturbed=bool(patch.edits or fault))
-        if watch and watch.plain:
+        if watch.plain:
             self._plain_failures[condition] = trial.failed(condition.order[-1])
         return _stopped(trial, refused) if refused and level == "changed" else replace(trial, refused=refused)
+
+    def _needs_hooks(self, condition: Condition, watch: Watch) -> bool:
+        return "pause" in self.abilities and self.hooks.are_needed(condition, watch)
 
     def _trial(
         self,
@@ -173,35 +209,57 @@ class Bench:
         fault: Edit | None,
         rules: Rules,
     ) -> Trial:
-        code, watched = patch, watch
-        warm = (patch.edits, rules) if self.may_fork and not fresh else None
-        if fault and fault.after and warm is not None and "swap" in self.runner.abilities:
+        code, watched, hooked = patch, watch, self._needs_hooks(condition, watch)
+        warm = self.may_fork and not fresh
+        if fault and fault.after and warm and not hooked and "swap" in self.runner.abilities:
             watched = replace(watch, swap=(fault.path, fault.after.decode("latin-1")))
         elif fault:
-            code, warm = patch.then(Patch((fault,))), None
-        self._reset(code)
+            code, warm = patch.then(Patch((fault,))), False
+
+        def run(asked: Sequence[Condition], code: Patch) -> list[Trial]:
+            limits = self._limits(condition, timeout)
+            return [self.runner.run(asked[0], self.inventory, watched, limits, (code.edits, rules) if warm else None)]
+
         try:
-            return self.runner.run(condition, self.inventory, watched, self._limits(condition, timeout), warm)
+            return self._impose([condition], code, watch, run)[0]
         except CannotFork:
             return self._trial(condition, patch, watch, True, timeout, fault, rules)
 
+    def _impose(self, conditions: Sequence[Condition], patch: Patch, watch: Watch, run: _Run) -> list[Trial]:
+        """Reset the copy, and run the conditions with whatever the runner cannot do itself laid into the sources."""
+        asked = [replace(spelt_out(each), edits=()) for each in conditions]
+        if not self._needs_hooks(conditions[0], watch):
+            self._reset(patch)
+            trials = run(asked, patch)
+        else:
+            hooks = self.hooks.around(conditions[0].order[-1], patch)
+            counts_lines = watch.lines and "lines" in hooks.instrumenter.abilities
+            self._reset(code := patch.then(hooks.patch))
+            with hooks.planned(conditions, record=watch.events or counts_lines):
+                trials = [hooks.read(trial, lane) for lane, trial in enumerate(run(asked, code))]
+            trials = [replace(each, lines=lines_of(each.events)) for each in trials] if counts_lines else trials
+        return [summed_up(trial, condition) for trial, condition in zip(trials, conditions, strict=True)]
+
     def _controls(self, condition: Condition) -> Controls:
         """Under the same condition, the untouched test may fail before it gets to all its effects."""
-        conditions = (condition, Condition(order=condition.order[-1:]), Condition())
+        same = [] if self._needs_hooks(condition, Watch()) else [condition]
+        conditions = (*same, Condition(order=condition.order[-1:]), Condition())
         return {each: partial(self._trial, each, UNPATCHED, Watch(), True, None, None) for each in conditions}
 
     def run_together(self, conditions: Sequence[Condition], patch: Patch = UNPATCHED) -> list[Trial] | None:
         """Forks at the same time, if the suite allows. They share one copy, so their outcomes are only hints."""
         if not (forker := self.forker):
             return None
-        inventory, limits = self.inventory, self._limits(conditions[0], None)
+        inventory, limits = self.inventory, self._limits(max(conditions, key=lambda each: each.delay), None)
 
         def together(rules: Rules) -> list[Trial]:
-            self._reset(patch)
-            return forker.run_together(conditions, inventory, limits, (patch.edits, rules))
+            def run(asked: Sequence[Condition], code: Patch) -> list[Trial]:
+                return forker.run_together(asked, inventory, limits, (code.edits, rules))
+
+            return self._impose(conditions, patch, Watch(), run)
 
         try:
-            trials, refused = self._containment.run(_level(patch), together, {})
+            trials, refused = self._containment.run("changed" if conditions[0].edits else _level(patch), together, {})
         except CannotFork:
             return None
         for trial in trials:
@@ -211,7 +269,7 @@ class Bench:
     def _count(self, trial: Trial, *, disturbed: bool) -> None:
         self.trials += 1
         condition, allowed = trial.condition, self.budget
-        if not (disturbed or condition.delay or condition.loaded):
+        if not (disturbed or trial.events or condition.edits or condition.delay or condition.loaded):
             for each in trial.executions:
                 if each.status == "passed":
                     self.durations[each.test] = max(each.seconds, self.durations.get(each.test, 0))

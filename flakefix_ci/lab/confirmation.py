@@ -55,7 +55,7 @@ class Confirmer:
         whole, steady = contrast, False
         book.begin("halving the order")
         contrast = self._halve(contrast, swept, fresh)
-        if self._steady(contrast, 1, 1, fresh):
+        if self._steady(contrast, *self._runs_lacking(contrast, fresh, 2), fresh):
             self._advance(contrast, swept)
             book.begin("stripping the condition")
             contrast = self.strip(contrast, swept, fresh, tries=1)
@@ -139,10 +139,10 @@ class Confirmer:
             self._advance(contrast.having(condition), swept)
         return found
 
-    def _runs_lacking(self, contrast: Contrast, fresh: bool) -> tuple[int, int]:
+    def _runs_lacking(self, contrast: Contrast, fresh: bool, most: int = 5) -> tuple[int, int]:
         """How often each side has yet to run. Earlier trials count, and a slow test gets fewer."""
         book = self.book
-        wanted = max(3, min(5, int(_STEADINESS_SECONDS / max(book.seconds, 0.01))))
+        wanted = min(most, max(3, int(_STEADINESS_SECONDS / max(book.seconds, 0.01))))
         failures = book.record(contrast.failing, fresh=fresh).count("fails")
         passes = book.record(contrast.passing, fresh=fresh).count("passes") if contrast.passing else wanted
         return wanted - failures, wanted - passes
@@ -189,11 +189,7 @@ class Confirmer:
     def _fails_plainly(self, condition: Condition) -> bool:
         """One process can serve as the confirmation and as the check of the replay command."""
         book, runner = self.book, self.bench.runner
-        if (
-            "plain" not in runner.abilities
-            or book.patch.edits
-            or not runner.plain_command(condition, self.bench.inventory)
-        ):
+        if "plain" not in runner.abilities or book.patch.edits or not self.bench.plain_command(condition):
             return False
         trial = book.run(condition, fresh=True, watch=Watch(plain=True))
         return book.verdict(trial) == "fails" and book.judge(trial) == "fails"

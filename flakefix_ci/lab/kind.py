@@ -12,7 +12,8 @@ from flakefix_ci.domain.edits import Editor
 from flakefix_ci.domain.factors import Factor
 from flakefix_ci.domain.findings import INTERMITTENT, Cause, Diagnosis, Reproduction
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.domain.trials import Uses, Watch
+from flakefix_ci.domain.protocols import Recorder
+from flakefix_ci.domain.trials import Execution, Uses, Watch
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.notebook import Contrast, Notebook
 
@@ -28,6 +29,12 @@ class Clues:
     base: Condition
     uses: Uses
     passes_alone: bool = True
+    guessed: bool = False
+    """The runner cannot see what a test uses, so `uses` holds all that it might."""
+
+    @property
+    def report(self) -> str:
+        return f"{self.book.reported.message}\n{self.book.reported.details}".strip()
 
     @property
     def bench(self) -> Bench:
@@ -49,6 +56,7 @@ class Candidate:
     bench: Bench
     patch: Patch
     diagnosis: Diagnosis
+    recorder: Recorder
     dice: random.Random = field(default_factory=random.Random)
 
     @property
@@ -110,9 +118,9 @@ class Kind:
         """Conditions that must flip the test too, before the factor counts as needless."""
         return ()
 
-    def explain(self, contrast: Contrast, base: Condition) -> Explanation | None:
+    def explain(self, contrast: Contrast, base: Condition, failure: Execution) -> Explanation | None:
         """The cause, if the stripped condition that flips the test is of this kind."""
-        return Explanation(self.causes[0]) if contrast.condition.sets(*self.factors) else None
+        return Explanation(self.causes[0]) if self.causes and contrast.condition.sets(*self.factors) else None
 
     def diagnose(self, bench: Bench, found: Reproduction, patch: Patch, *, thorough: bool) -> Diagnosis:
         """What further trials tell of the cause, within the bench's deadline. A remedy needs the `thorough` answer."""
@@ -127,8 +135,8 @@ class Kind:
         return ()
 
 
-def explain(kinds: Sequence[Kind], contrast: Contrast, base: Condition) -> Explanation:
-    return next(filter(None, (kind.explain(contrast, base) for kind in kinds)), Explanation(INTERMITTENT))
+def explain(kinds: Sequence[Kind], contrast: Contrast, base: Condition, failure: Execution) -> Explanation:
+    return next(filter(None, (kind.explain(contrast, base, failure) for kind in kinds)), Explanation(INTERMITTENT))
 
 
 def varied(base: Condition, factor: Factor[Any], values: Iterable[Any]) -> Iterator[Condition]:

@@ -3,12 +3,12 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from flakefix_ci.domain.conditions import Condition
-from flakefix_ci.domain.factors import HASH_SEED
+from flakefix_ci.domain.factors import HASH_SEED, TIMES
 from flakefix_ci.domain.findings import Experiment, Failure, Tally
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Recorder
@@ -17,6 +17,8 @@ from flakefix_ci.domain.trials import Execution, Signature, Trial, Watch
 from flakefix_ci.lab.bench import Bench, is_fatal
 from flakefix_ci.lab.signatures import resembles
 from flakefix_ci.lab.wording import describe
+
+_REPEAT_SECONDS = 4.0
 
 Verdict = Literal["fails", "passes", "other"]
 """`other`: it did not run, was skipped, or failed in a way that is not the one sought."""
@@ -101,7 +103,7 @@ class Notebook:
         asked, fresh = self._as_run(condition, fresh)
         trial = self.bench.run(asked, self.patch, fresh=fresh, watch=watch, timeout=timeout)
         self.seconds = trial.seconds if trial.forked else time.monotonic() - started
-        if watch is None:
+        if watch is None and not condition.sets(TIMES):
             self.least_seconds = min(self.least_seconds, self.seconds)
         if watch is None or watch.uses:
             last = filter(None, [trial.of(self.test)])
@@ -110,7 +112,10 @@ class Notebook:
 
     def run_together(self, conditions: Sequence[Condition]) -> list[Trial] | None:
         """Trials that may disturb each other. None if the suite forbids them."""
-        return self.bench.run_together(conditions, self.patch) if self.forks else None
+        if not self.forks:
+            return None
+        trials = self.bench.run_together([self._as_run(each, False)[0] for each in conditions], self.patch)
+        return trials and [replace(trial, condition=each) for trial, each in zip(trials, conditions, strict=True)]
 
     def _as_run(self, condition: Condition, fresh: bool) -> tuple[Condition, bool]:
         fresh = fresh or not self.forks
@@ -191,12 +196,24 @@ class Notebook:
         return verdict
 
     def _counts(self, execution: Execution, condition: Condition) -> bool:
+        if execution.signature == Signature("confinement"):
+            return False
         if self.signature:
             return execution.signature == self.signature
         # Enough delay makes any test run into our own time limit.
         return resembles(execution, self.reported, self.bench.read) and not (
             condition.delay and is_fatal(execution) and not self.reported.message
         )
+
+    def growing_repeats(self, most: int) -> Iterator[int]:
+        """Counts for TIMES that each take a few seconds at most. The caller runs one trial after each."""
+        count = min(40, int(_REPEAT_SECONDS / 2 / max(self.bench.durations.get(self.test, 1), 0.001)))
+        while count >= 5:
+            overhead = self.least_seconds if self.least_seconds < math.inf else 0
+            yield count
+            each = max(self.seconds - overhead, 0.05) / count
+            following = min(most, 25 * count, int(_REPEAT_SECONDS / each))
+            count = following if following >= 2 * count else 0
 
     def always(self, verdict: Verdict, condition: Condition, times: int, *, fresh: bool = False) -> bool:
         return all(self.look(condition, fresh=fresh) == verdict for _ in range(times))

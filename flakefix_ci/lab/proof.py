@@ -108,7 +108,7 @@ class Prover:
 
     def _unseen(self, patch: Patch, diagnosis: Diagnosis) -> tuple[Tally, list[str]]:
         reproduction = diagnosis.reproduction
-        candidate = Candidate(self.bench, patch, diagnosis)
+        candidate = Candidate(self.bench, patch, diagnosis, self.recorder)
         runs, cautions = 0, []
         for challenge in (each for kind in self._kinds for each in kind.challenges(candidate)):
             end = time.monotonic() + challenge.seconds

@@ -16,7 +16,7 @@ from flakefix_ci.workspace.launch import split_assignments
 
 def replay_command(bench: Bench, reproduction: Reproduction) -> str:
     """The project's own command where that was seen to be enough; otherwise `flakefix replay`."""
-    plain = reproduction.certain and bench.runner.plain_command(reproduction.failing, bench.inventory)
+    plain = reproduction.certain and bench.plain_command(reproduction.failing)
     if plain and reproduction.minimal and bench.fails_plainly(reproduction.failing, plain):
         assignments, words = split_assignments(plain)
         line = shell_line([*(f"{name}={value}" for name, value in assignments.items()), *words])
@@ -47,6 +47,7 @@ def _options(bench: Bench, reproduction: Reproduction) -> list[str]:
             if value is not True
             for each in (value if isinstance(value, tuple) else [value])
         ),
+        *((f"--{each.action}", each.spell()) for each in condition.edits),
         ("--repeat", repeat or None),
         ("--runner", bench.suite.runner or None),
         ("--reset", bench.suite.reset or None),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError, OutOfTime, Stalled
+from flakefix_ci.domain.factors import CLOCK, SEED
 from flakefix_ci.domain.findings import Experiment, Failure, Outcome, Reproduction, Tally
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Forking, Recorder
@@ -26,8 +27,6 @@ _ROUNDS = (0.25, 1, 3)
 _SHORT_BUDGET = 120.0
 """Below it, the usual limit for a test that has not passed yet would leave no time to see that it hangs."""
 _LEAST_PATIENCE = 10.0
-_ANYTHING = Uses(clock=True, sleeps=1, threads=True, generators=("unknown",))
-"""What a test is taken to use, where its runner cannot tell."""
 
 
 @dataclass(frozen=True)
@@ -148,11 +147,17 @@ class Search:
 
     def _clues(self) -> Clues:
         confirmer = self.confirmer
-        watched = "uses" in self.bench.runner.abilities and self.test != OUTSIDE
-        return Clues(self.book, confirmer.base, confirmer.uses if watched else _ANYTHING, confirmer.usual != "fails")
+        if "uses" in self.bench.abilities and self.test != OUTSIDE:
+            return Clues(self.book, confirmer.base, confirmer.uses, confirmer.usual != "fails")
+        # A factor that takes hooks takes a build, so it is tried only where the sources give a reason.
+        idle = self.bench.abilities - self.bench.runner.abilities - self.bench.hooks.mentions(self.test)
+        uses = Uses(
+            clock=CLOCK.name not in idle, sleeps=1, threads=True, generators=() if SEED.name in idle else ("any",)
+        )
+        return Clues(self.book, confirmer.base, uses, confirmer.usual != "fails", guessed=True)
 
     def _can_run(self, sweep: Sweep) -> bool:
-        return not sweep.needs or sweep.needs in self.bench.runner.abilities
+        return not sweep.needs or sweep.needs in self.bench.abilities
 
     def _probable(self) -> Reproduction | None:
         """The test fails only sometimes. Look for a condition that makes that certain, or else measure the rate."""

@@ -21,6 +21,7 @@ class Turn(IntEnum):
     """By the report, or by what the test was seen to use."""
     COMMON = auto()
     """A few trials that explain many flakes."""
+    PROMISING = auto()
     BROAD = auto()
     PLAUSIBLE = auto()
     UNLIKELY = auto()

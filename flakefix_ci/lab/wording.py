@@ -18,6 +18,10 @@ def describe(condition: Condition) -> str:
     elif condition.imports and not before:
         parts.append("once the other test files are loaded")
     parts += (factor.words(value) for factor, value in condition.factors)
+    if len(condition.edits) > 3:
+        parts.append(f"with {len(condition.edits)} statements paused")
+    elif condition.edits:
+        parts.append(" and ".join(map(str, condition.edits)))
     return " ".join(parts) or ("alone" if test else "in the whole suite")
 
 

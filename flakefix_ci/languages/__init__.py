@@ -1,9 +1,11 @@
 """One package for each language: its test runners, what the guards know of its syntax, and the edits it can write."""
 
 import pkgutil
+from functools import cache
 from pathlib import PurePosixPath
 
 from flakefix_ci.domain.edits import Context, Editor
+from flakefix_ci.domain.interruptions import Instrumenter
 from flakefix_ci.domain.rules import SourceRules
 from flakefix_ci.languages.common.language import Language
 
@@ -28,6 +30,17 @@ def language_of(path: str) -> Language | None:
 def rules_for(path: str) -> SourceRules | None:
     language = language_of(path)
     return pkgutil.resolve_name(language.rules[PurePosixPath(path).suffix]) if language else None
+
+
+@cache
+def _instrumenter(name: str) -> Instrumenter:
+    found: Instrumenter = pkgutil.resolve_name(name)()
+    return found
+
+
+def instrumenter_for(path: str) -> Instrumenter | None:
+    language = language_of(path)
+    return _instrumenter(language.instrumenter) if language and language.instrumenter else None
 
 
 def editor_for(context: Context) -> Editor:

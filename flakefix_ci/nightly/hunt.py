@@ -174,13 +174,13 @@ class _Hunt:
         alone = Condition(order=(test,), imports=failing.imports)
         stripped = self._strip(failing, alone)
         if flip.sets(SEED, HASH_SEED):
-            found = explain(KINDS, Contrast(replace(flip, order=(test,)), None), flip)
+            found = explain(KINDS, Contrast(replace(flip, order=(test,)), None), flip, self._failure(test))
             contrast = Contrast(stripped or failing, None)
         elif len((stripped or failing).order) == 1:
             found, contrast = Explanation(BRITTLE), Contrast(stripped or failing, passing)
         else:
             contrast = Contrast(stripped, alone) if stripped else Contrast(failing, passing)
-            found = explain(KINDS, contrast, alone)
+            found = explain(KINDS, contrast, alone, self._failure(test))
             others = dict.fromkeys(each for each in found.culprits if stripped and each != test)
             found = Explanation(found.cause, tuple(others))
         return replace(self._find(test, found, contrast, tally), minimal=stripped is not None)
@@ -203,11 +203,14 @@ class _Hunt:
                 return strip(KINDS, failing, alone, fails)
         return None
 
+    def _failure(self, test: str) -> Execution:
+        return self._failures.get(test) or Execution(test, "failed")
+
     def _find(self, test: str, found: Explanation, contrast: Contrast, tally: Tally) -> Reproduction:
         failing, passing = contrast.failing, contrast.passing
         # All the files are loaded only so that one warm process serves every trial, which is not worth a mention.
         summary = with_cause(replace(failing, imports=()), tally, passing and replace(passing, imports=()))
-        failure = self._failures.get(test) or Execution(test, "failed")
+        failure = self._failure(test)
         return Reproduction(test, found.cause, failing, passing, failure, tally, found.culprits, summary, minimal=False)
 
 

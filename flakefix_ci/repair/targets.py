@@ -78,4 +78,5 @@ def _failure(test: str, entries: dict[str, Entry], report: Report, inventory: In
         time = datetime.fromtimestamp(
             started.replace(tzinfo=started.tzinfo or UTC).timestamp() + elapsed, UTC
         ).isoformat()
-    return Failure(test, entries[test].message, entries[test].details, order, report.seed, report.hash_seed, time)
+    entry = entries[test]
+    return Failure(test, entry.message, entry.details, order, report.seed, report.hash_seed, time, entry.seconds)

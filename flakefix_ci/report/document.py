@@ -45,7 +45,7 @@ def document(result: Result, *, run_dir: Path, commit: str, seconds: float, diff
 
 def _reproduction(diagnosis: Diagnosis) -> Document:
     found = diagnosis.reproduction
-    failure = found.failure
+    failure, timing = found.failure, found.timing
     return {
         "kind": found.kind,
         "culprits": found.culprits,
@@ -66,6 +66,10 @@ def _reproduction(diagnosis: Diagnosis) -> Document:
             for leak in diagnosis.leaks
         ],
         "writers": diagnosis.writers,
+        "sites": [str(each.before) for each in found.failing.edits],
+        "slack_ms": timing and round(1000 * timing.slack),
+        "fault_in": timing and timing.fault_in,
+        "events": {"passing": timing.passing, "failing": timing.failing} if timing else None,
     }
 
 

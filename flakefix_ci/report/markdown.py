@@ -62,6 +62,7 @@ def _environment() -> jinja2.Environment:
         percent=phrases.percent,
         proof_lines=phrases.proof_lines,
         state_line=phrases.state_line,
+        event_lines=phrases.event_lines,
     )
     return environment
 

@@ -42,6 +42,17 @@ def state_line(piece: Document) -> str:
     return f"{'left behind' if piece['change'] == 'added' else 'removed'}: {piece['label']}"
 
 
+def event_lines(found: Document) -> list[str]:
+    """The order of events in a passing and a failing run. Results of version 1 may lack them."""
+    lines = []
+    for run, steps in (found.get("events") or {}).items():
+        lines += [f"In a {run} run:"] if steps else []
+        for step in steps:
+            text = f"{step['text']}   <- paused here" if step["paused"] else step["text"]
+            lines.append(f"{step['ms']:7.1f} ms  {step['actor']:11} {step['place']}  {text}")
+    return lines
+
+
 def objection(attempt: Document) -> str:
     return next((f"{each['name']}: {each['detail']}" for each in attempt["checks"] if each["status"] == "failed"), "")
 

@@ -122,6 +122,7 @@ def show(result: Document) -> None:
         field("Cause", f"{found['kind']}: {found['summary']}", *map(phrases.state_line, found["state"]))
         # Jest and RSpec give the values on later lines. There pytest only explains them, after a plus sign.
         field("Failure", one_line(" ".join(found["failure"]["message"].partition("\n + ")[0].split())))
+        field("Events", *phrases.event_lines(found))
         field("Replay", found["replay"])
     field("Digest", *filter(None, [result["digest"]]))
     if remainder := phrases.beyond_cause(result["summary"], found["summary"] if found else ""):

@@ -16,6 +16,11 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _ENVIRONMENT_MANAGERS = ("poetry", "pipenv", "pdm", "hatch")
 
 
+def plans_in(site: Site) -> Path:
+    """Where hooks in the sources look for their plan, once a lane's number is added."""
+    return site.private / "hook-plan"
+
+
 def split_assignments(command: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     """The leading `NAME=value` words, with or without `env`, and the rest."""
     words = list(command)
@@ -68,6 +73,7 @@ class Launcher:
             "TMPDIR": str(self.site.temp),
             "PWD": str(self.cwd),
             "PYTHONHASHSEED": str(condition[HASH_SEED] or 0),
+            "_FLAKEFIX_HOOKS": str(plans_in(self.site)),
             "UV_NO_SYNC": "1",  # or `uv run` would point the user's environment at the copy
         }
         env |= condition.variables

@@ -62,7 +62,7 @@ def test_a_run_that_nobody_reads_leaves_an_exact_fix_and_no_password(tmp_path):
 def test_an_ignored_polluter_is_never_committed(tmp_path):
     repo = make_project(tmp_path / "project", FILES | {".gitignore": "test_failover.py\n"})
     result = json.loads(flakefix(repo, "fix", "is_main", "--json", "--", *PYTEST).stdout)
-    assert git(repo, "diff", "--name-only", "main", result["branch"]) == "tests/test_host.py"
+    assert git(repo, "diff", "--name-only", "main", result["branch"]) == "tests/conftest.py"
 
 
 @pytest.mark.parametrize(

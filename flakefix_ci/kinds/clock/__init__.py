@@ -1,4 +1,4 @@
-"""Tests that pass or fail with the date, the time of day or the time zone."""
+"""Tests that pass or fail with the date, the time of day, the time zone or the ticks of file times."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -8,29 +8,33 @@ from typing import Any
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.edits import Editor
-from flakefix_ci.domain.factors import CLOCK, TIMEZONE, Factor
+from flakefix_ci.domain.factors import CLOCK, FILE_TICK, TIMEZONE, Factor
 from flakefix_ci.domain.findings import Cause
 from flakefix_ci.domain.patches import Patch
+from flakefix_ci.domain.trials import Execution
 from flakefix_ci.kinds.clock import moments
-from flakefix_ci.lab.kind import Candidate, Challenge, Clues, Explanation, Kind
+from flakefix_ci.lab.kind import Candidate, Challenge, Clues, Explanation, Kind, varied
 from flakefix_ci.lab.notebook import Contrast, Notebook
 from flakefix_ci.lab.sweep import Sweep, Turn
 
-DATE, ZONE = Cause("clock", "input"), Cause("timezone", "input")
+DATE, ZONE, FILE_TIMES = Cause("clock", "input"), Cause("timezone", "input"), Cause("file-times", "input")
 
 
 class Clock(Kind):
-    causes = (DATE, ZONE)
-    factors = (CLOCK, TIMEZONE)
+    causes = (DATE, ZONE, FILE_TIMES)
+    factors = (CLOCK, TIMEZONE, FILE_TICK)
 
     def to_fail(self, clues: Clues) -> Iterable[Sweep]:
         if not clues.uses.clock:
-            return [replace(_zones(clues), turn=Turn.COSTLY)]
-        return [_calendar(clues), _zones(clues), _years(clues, "other years", (1, 2, -1, 4))]
+            return [*_file_ticks(clues), replace(_zones(clues), turn=Turn.COSTLY)]
+        return [*_file_ticks(clues), _calendar(clues), _zones(clues), _years(clues, "other years", (1, 2, -1, 4))]
 
     def to_pass(self, clues: Clues) -> Iterable[Sweep]:
         dates = [_years(clues, "earlier years", range(-1, -16, -1)), _calendar(clues)] if clues.uses.clock else []
         return [*dates, _zones(clues)]
+
+    def amplifiers(self, clues: Clues) -> Iterable[Sweep]:
+        return _file_ticks(clues)
 
     def is_artefact(self, book: Notebook, base: Condition, failing: Condition) -> bool:
         """A moved clock disagrees with file times and servers. A test that notices fails at any distance from now."""
@@ -56,7 +60,9 @@ class Clock(Kind):
         hours = (6, 12, 18, 4380) if factor is CLOCK and condition[TIMEZONE] else ()
         return [moments.at(condition, _now() + timedelta(hours=each)) for each in hours]
 
-    def explain(self, contrast: Contrast, base: Condition) -> Explanation | None:
+    def explain(self, contrast: Contrast, base: Condition, failure: Execution) -> Explanation | None:
+        if contrast.condition[FILE_TICK]:
+            return Explanation(FILE_TIMES)
         if contrast.condition[TIMEZONE]:
             return Explanation(ZONE)
         if not contrast.condition[CLOCK]:
@@ -66,7 +72,9 @@ class Clock(Kind):
     def challenges(self, candidate: Candidate) -> Iterator[Challenge]:
         found, alone, dice = candidate.reproduction, candidate.alone, candidate.dice
         instants = moments.random_moments(alone, _now(), dice)
-        if found.cause == ZONE:
+        if found.cause == FILE_TIMES:
+            yield Challenge([alone, alone.given(FILE_TICK, 1.0)], 2)
+        elif found.cause == ZONE:
             day = datetime.fromisoformat(str(next(instants)[CLOCK]))
             yield Challenge(moments.zones_and_hours(alone, day) if found.failing[CLOCK] else moments.zones(alone), 12)
             yield Challenge((next(instants).given(TIMEZONE, zone) for zone in dice.sample(moments.ZONES, 3)), 3)
@@ -86,6 +94,13 @@ class Clock(Kind):
 
 def _now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
+
+
+def _file_ticks(clues: Clues) -> list[Sweep]:
+    """Linux ticks every few milliseconds. Some file systems tick each second, but only a report makes that a lead."""
+    ticks = varied(clues.base, FILE_TICK, [1.0 if clues.report else 0.01])
+    can = FILE_TICK.name in clues.bench.abilities
+    return [Sweep("file times in one tick", FILE_TICK.name, ticks, Turn.PROMISING)] if can else []
 
 
 def _calendar(clues: Clues) -> Sweep:

@@ -9,6 +9,7 @@ from flakefix_ci.domain.edits import Editor
 from flakefix_ci.domain.factors import SHUFFLE
 from flakefix_ci.domain.findings import Cause, Diagnosis, Reproduction
 from flakefix_ci.domain.patches import Patch
+from flakefix_ci.domain.trials import Execution
 from flakefix_ci.kinds.order import orders
 from flakefix_ci.kinds.order.naming import name_state
 from flakefix_ci.kinds.order.sweeps import OrderSweeps
@@ -41,7 +42,7 @@ class Order(Kind):
         sweeps = OrderSweeps(clues)
         return [*sweeps.whole_orders(), *sweeps.suspects(Turn.BROAD), *sweeps.further_orders()]
 
-    def explain(self, contrast: Contrast, base: Condition) -> Explanation | None:
+    def explain(self, contrast: Contrast, base: Condition, failure: Execution) -> Explanation | None:
         flipped = contrast.condition
         *before, test = flipped.order
         if before == [test]:

@@ -70,7 +70,7 @@ class _SecondRun(Sweep):
 class OrderSweeps:
     def __init__(self, clues: Clues) -> None:
         self.clues, self.bench, self.base, self.test = clues, clues.bench, clues.base, clues.book.test
-        self.abilities = self.bench.runner.abilities
+        self.abilities = self.bench.abilities
         self.chunks = ChunkSearch(clues.book)
         if clues.uses.services or clues.uses.ports or clues.uses.paths:
             self.chunks.lanes = 1

@@ -1,18 +1,61 @@
-"""Tests that fail when something runs late."""
+"""Tests that fail when something runs late: a missing wait, a race, a slow start, two readings of a clock."""
 
 import itertools
+import re
+import time
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.factors import CPU_LOAD, LATENCY, OVERSLEEP, THREAD_LAG
-from flakefix_ci.domain.findings import Cause
-from flakefix_ci.lab.kind import Candidate, Challenge, Clues, Kind, varied
+from flakefix_ci.domain.findings import Cause, Failure, Reproduction
+from flakefix_ci.domain.suites import OUTSIDE
+from flakefix_ci.domain.trials import Execution
+from flakefix_ci.kinds.timing.delays import HARSH, MILD, other_delays, slow_sleeps
+from flakefix_ci.kinds.timing.explanation import explained
+from flakefix_ci.kinds.timing.pauses import PauseSearch
+from flakefix_ci.lab.confirmation import Confirmer
+from flakefix_ci.lab.kind import Candidate, Challenge, Clues, Explanation, Kind, varied
+from flakefix_ci.lab.notebook import Contrast, Notebook
 from flakefix_ci.lab.sweep import Sweep, Turn
 
 TIMING = Cause("timing", "race")
-_MILD, _HARSH = (0.01, 0.05, 0.25), (1.0, 2.5)
-_MOST_OVERSLEEP = 30
-"""In all. A test that sleeps thousands of times would run into the time limit, which proves nothing."""
+_LATE = re.compile(r"time[d ]?out|deadline|refused|not (yet|ready)|never|still|waiting|\brace\b", re.IGNORECASE)
+_FAR_LONGER = 0.8
+"""Seconds: far past any slack that a sleep gives by chance, and within the second that waiting assertions allow."""
+_FRESH_SEARCH_SECONDS = 25
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Pauses(Sweep):
+    search: PauseSearch
+    last: bool = False
+
+    def run(self, confirmer: Confirmer, length: float = 1) -> Reproduction | None:
+        book, search = confirmer.book, self.search
+        until = time.monotonic() + max(length, 0.5) * self.share * book.bench.budget
+        while confirmer.amplifying or not confirmer.flaky_by_itself:
+            book.begin(self.name)
+            condition = search.find(self.conditions, until)
+            if condition is None and self.last:
+                condition, search.weak = search.weak, None
+            if condition is None or not search.hooks_are_harmless(condition):
+                return None
+            found = confirmer.confirm(Contrast(condition, confirmer.base), fresh=False)
+            if found:
+                return explained(book, found, search.passing) if found.failing.edits else found
+        return None
+
+
+def _pauses(clues: Clues, turn: Turn) -> list[Sweep]:
+    if clues.book.test == OUTSIDE:
+        return []
+    search = PauseSearch(clues.book, clues.base, clues.uses)
+    likely, rest = search.conditions(likely=True), search.conditions(likely=False)
+    return [
+        _Pauses("a pause before one statement", "pause", likely, turn, share=0.5, search=search),
+        _Pauses("further pauses", "pause", rest, Turn.COSTLY, share=0.15, search=search, last=True),
+    ]
 
 
 class Timing(Kind):
@@ -21,45 +64,47 @@ class Timing(Kind):
 
     def to_fail(self, clues: Clues) -> Iterator[Sweep]:
         base, uses = clues.base, clues.uses
-        if LATENCY.name in clues.bench.runner.abilities:
+        if LATENCY.name in clues.bench.abilities:
             yield Sweep("slow responses", LATENCY.name, varied(base, LATENCY, (0.3, 1.5, 3.0)), Turn.POINTED_AT, 1)
-        yield _delays(clues, "slow sleeps and threads", _MILD, Turn.PLAUSIBLE)
-        yield _delays(clues, "very slow sleeps and threads", _HARSH, Turn.COSTLY)
+        waits = not clues.guessed and (uses.sleeps or uses.threads)
+        pointed_at = clues.report and (waits or _LATE.search(clues.book.reported.message))
+        yield from _pauses(clues, Turn.POINTED_AT if pointed_at else Turn.PROMISING)
+        yield slow_sleeps(clues, "slow sleeps and threads", MILD, Turn.PLAUSIBLE)
+        if clues.report or "pause" not in clues.bench.abilities:  # they outlast deadlines that are generous
+            yield slow_sleeps(clues, "very slow sleeps and threads", HARSH, Turn.COSTLY)
         times = 20 if uses.threads or uses.clock or uses.sleeps else 4
         yield Sweep("CPU load", CPU_LOAD.name, itertools.repeat(base.given(CPU_LOAD, True), times), Turn.COSTLY)
 
     def amplifiers(self, clues: Clues) -> Iterable[Sweep]:
-        return [_delays(clues, "slow sleeps and threads", (*_MILD, 1.0), Turn.PLAUSIBLE)]
+        delays = slow_sleeps(clues, "slow sleeps and threads", (*MILD, 1.0), Turn.PLAUSIBLE)
+        return [*_pauses(clues, Turn.PLAUSIBLE)[:1], delays]
+
+    def explain(self, contrast: Contrast, base: Condition, failure: Execution) -> Explanation | None:
+        return Explanation(TIMING) if contrast.condition.delay or contrast.condition.loaded else None
 
     def challenges(self, candidate: Candidate) -> Iterator[Challenge]:
-        failing, dice = candidate.reproduction.failing, candidate.dice
-        if candidate.reproduction.cause != TIMING:
+        failing = candidate.reproduction.failing
+        if not (failing.delay or failing.loaded):
             return
-        if failing[CPU_LOAD]:
-            yield Challenge(itertools.repeat(failing, 10), 3, 30)
-        if late := failing[LATENCY]:
-            amounts = [late * dice.uniform(0.4, 0.9), max(late * 1.2, dice.uniform(1.5, 2.5))]
-            yield Challenge(varied(failing, LATENCY, (round(each, 3) for each in amounts)), 2)
-        factor = OVERSLEEP if failing[OVERSLEEP] else THREAD_LAG
-        if late := failing[factor]:
-            # The longest is past any sleep that was merely lengthened to fit the known delay.
-            amounts = [late * dice.uniform(0.4, 0.9), late * dice.uniform(1.2, 1.8), max(late, min(1.0, late * 10))]
-            variants = varied(failing, factor, (round(each, 3) for each in amounts))
-            yield Challenge(
-                [each for each in variants if candidate.uses.sleeps * each[OVERSLEEP] <= _MOST_OVERSLEEP], 3
-            )
+        yield from other_delays(candidate)
+        if failing.edits:
+            longer = (replace(x, seconds=max(1.5 * x.seconds, _FAR_LONGER / len(x.passes))) for x in failing.edits)
+            yield Challenge([replace(failing, edits=tuple(longer))], 1)
         yield Challenge(itertools.repeat(candidate.alone, 5), 1, 5)
+        if "pause" in candidate.bench.abilities and candidate.reproduction.test != OUTSIDE:
+            yield Challenge(filter(None, [_fresh_search(candidate)]), 1, fresh=True)
 
 
-def _delays(clues: Clues, name: str, amounts: Iterable[float], turn: Turn) -> Sweep:
-    def conditions() -> Iterator[Condition]:
-        for seconds in amounts:
-            if clues.uses.threads:
-                yield clues.base.given(THREAD_LAG, seconds)
-            if 0 < clues.uses.sleeps * seconds <= _MOST_OVERSLEEP:
-                yield clues.base.given(OVERSLEEP, seconds)
-
-    return Sweep(name, OVERSLEEP.name, conditions(), turn, share=0.4)
+def _fresh_search(candidate: Candidate) -> Condition | None:
+    """The patch may have moved the race, or only made it rarer."""
+    found = candidate.reproduction
+    book = Notebook(candidate.bench, Failure(found.test), candidate.recorder, candidate.patch)
+    base = replace(found.failing, edits=(), factors=tuple(x for x in found.failing.factors if not x[0].slows))
+    book.begin("proof")
+    book.look(base)
+    search = PauseSearch(book, base, found.uses)
+    condition = search.find(search.conditions(likely=True), time.monotonic() + _FRESH_SEARCH_SECONDS)
+    return condition if condition and search.hooks_are_harmless(condition) else None
 
 
 KIND = Timing()

@@ -74,5 +74,7 @@ class Language:
     """The guards' `SourceRules`, by the suffix of a file."""
     editor: str = "flakefix_ci.domain.edits:Editor"
     """An `Editor`. The default can write nothing."""
+    instrumenter: str = ""
+    """An `Instrumenter`. Without one, no statement can be paused."""
     unwrap: Callable[[Sequence[str], Path], Sequence[str]] = lambda command, folder: command
     """The command behind one such as `npm test`, if it is run in that folder."""

@@ -10,13 +10,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 
 from flakefix_ci import process
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError, OutOfTime, Stalled
-from flakefix_ci.domain.factors import CLOCK, CPU_LOAD
+from flakefix_ci.domain.factors import CPU_LOAD
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import OUTSIDE, Inventory
 from flakefix_ci.domain.text import one_line
@@ -266,11 +265,6 @@ def with_variables(condition: Condition, command: Sequence[str]) -> list[str]:
     assignments, words = split_assignments(command)
     assignments |= condition.variables
     return [*(f"{name}={value}" for name, value in assignments.items()), *words]
-
-
-def clock_offset(condition: Condition) -> float:
-    """The seconds by which the condition's clock is ahead."""
-    return datetime.fromisoformat(clock).timestamp() - time.time() if (clock := condition[CLOCK]) else 0
 
 
 def escape(text: str) -> str:

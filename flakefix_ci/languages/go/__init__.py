@@ -27,5 +27,6 @@ LANGUAGE = Language(
             image="golang:1",
         ),
     ),
+    instrumenter=f"{__name__}.hooks:GoHooks",
     rules={".go": f"{__name__}.dialect:RULES"},
 )

@@ -301,7 +301,7 @@ class Go(CommandRunner):
     def plain_command(self, condition: Condition, inventory: Inventory) -> list[str] | None:
         tests = [self._tests[test] for test in condition.order if test != OUTSIDE]
         packages = {package for package, _ in tests}
-        if condition[CPU_LOAD] or len(packages) != 1 or len(tests) > MOST_PLAIN_TESTS:
+        if condition[CPU_LOAD] or len(packages) != 1 or len(set(tests)) > MOST_PLAIN_TESTS:
             return None
         words = split_assignments(self.launcher.command)[1]
         command, package = GoCommand.of(words), packages.pop()

@@ -65,6 +65,7 @@ LANGUAGE = Language(
             variables={"PLAYWRIGHT_JUNIT_INCLUDE_RETRIES": "1"},
         ),
     ),
+    instrumenter=f"{__name__}.hooks:JavaScriptHooks",
     rules=dict.fromkeys((".js", ".jsx", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx"), f"{__name__}.dialect:RULES"),
     editor=f"{__name__}.edits:JavaScriptEditor",
     unwrap=expand,

@@ -30,6 +30,7 @@ public final class Probe {
     private static String loading = "";
 
     public static void main(String[] arguments) throws Exception {
+        Hooks.install();
         records = new FileOutputStream(arguments[1], true);
         List<String> names = new ArrayList<>();
         List<String[]> order = new ArrayList<>();

@@ -30,5 +30,6 @@ LANGUAGE = Language(
             report="**/target/surefire-reports/TEST-*.xml",
         ),
     ),
+    instrumenter=f"{__name__}.hooks:JvmHooks",
     rules={".java": f"{__name__}.dialect:JAVA_RULES", ".kt": f"{__name__}.dialect:KOTLIN_RULES"},
 )

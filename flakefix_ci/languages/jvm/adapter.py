@@ -12,14 +12,14 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.conditions import Condition, clock_offset
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.factors import CLOCK
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Execution, Limits, Trial, Watch
 from flakefix_ci.languages.common.records import Record, failure, read_records, still_loading, unfinished
-from flakefix_ci.languages.common.runner import FROM_OUTSIDE, CommandRunner, Invocation, Request, clock_offset
+from flakefix_ci.languages.common.runner import FROM_OUTSIDE, CommandRunner, Invocation, Request
 from flakefix_ci.languages.common.steps import in_turn, quoted
 from flakefix_ci.languages.jvm.builds import Builds, Module
 from flakefix_ci.process import Finished
@@ -121,7 +121,7 @@ class Jvm(CommandRunner):
         jars = " ".join(map(os.path.basename, module.classpath))
         platform = "junit-platform-engine" in jars
         four = "junit-vintage" in jars if platform else bool(re.search(r"\bjunit(4|-4|-debian|\.jar)", jars))
-        parts = ["Probe", *(["OnPlatform"] if platform else []), *(["OnJUnit4"] if four else [])]
+        parts = ["Probe", "Hooks", *(["OnPlatform"] if platform else []), *(["OnJUnit4"] if four else [])]
         classes = self.launcher.site.private / "-".join([*parts, re.sub(r"\W", "_", module.java)[-100:]])
         module.classpath.append(str(classes))
         if classes.exists():

@@ -48,6 +48,7 @@ PYTEST = _Pytest(
 LANGUAGE = Language(
     name="Python",
     toolchains=(PYTEST,),
+    instrumenter=f"{__name__}.hooks:PythonHooks",
     rules={".py": f"{__name__}.rules.rules:RULES"},
     editor=f"{__name__}.edits:PythonEditor",
 )

@@ -29,5 +29,6 @@ LANGUAGE = Language(
             needs="Add rspec_junit_formatter to the Gemfile.",
         ),
     ),
+    instrumenter=f"{__name__}.hooks:RubyHooks",
     rules={".rb": f"{__name__}.dialect:RULES"},
 )

@@ -64,7 +64,9 @@ module Flakefix
 
       def begin_example(example)
         write(:start, test: ids[example])
-        srand(PLAN['seed']) if PLAN['seed']
+        earlier = ((@runs ||= Hash.new(0))[ids[example]] += 1) - 1
+        srand(PLAN['seed'] + earlier) if PLAN['seed']
+        draw_bytes(PLAN['secureSeed'] && Random.new(PLAN['secureSeed'] + earlier))
         return unless ids[example] == PLAN['target']
 
         watch_lines if PLAN['lines']
@@ -83,6 +85,16 @@ module Flakefix
 
       private
 
+      def draw_bytes(generator)
+        @generator = generator
+        @entropy = false
+        return if @replaced || !defined?(SecureRandom) || !(generator || Surroundings::WATCHED)
+
+        real = @replaced = SecureRandom.method(:gen_random)
+        draw = ->(size) { (@entropy = true) && @generator ? @generator.bytes(size) : real.call(size) }
+        SecureRandom.singleton_class.prepend(Module.new { define_method(:gen_random, &draw) })
+      end
+
       def watch_lines
         root = "#{PLAN['root']}/"
         @lines = Hash.new { |lines, path| lines[path] = {} }
@@ -97,7 +109,7 @@ module Flakefix
 
       def uses
         drew = Random.rand != Random.new(@seed).rand
-        Surroundings::USES.merge(generators: drew ? ['Kernel'] : [],
+        Surroundings::USES.merge(generators: drew ? ['Kernel'] : [], entropy: @entropy,
                                  services: SERVICES.any? { |name| Object.const_defined?(name) })
       end
     end

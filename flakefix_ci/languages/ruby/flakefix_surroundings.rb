@@ -1,6 +1,8 @@
 # frozen_string_literal: true
 
-# Loaded before Bundler and the project, so it requires nothing: that would activate a gem's wrong version.
+require_relative 'flakefix_hooks'
+
+# Loaded before Bundler and the project, so it requires no library: that would activate a gem's wrong version.
 # Methods are replaced and not prepended, since Timecop and rspec-mocks replace them in turn.
 module Flakefix
   module Surroundings

@@ -8,9 +8,9 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.conditions import Condition, clock_offset
 from flakefix_ci.domain.errors import InfrastructureError
-from flakefix_ci.domain.factors import OVERSLEEP, SEED, SHUFFLE, THREAD_LAG
+from flakefix_ci.domain.factors import OVERSLEEP, SECURE_SEED, SEED, SHUFFLE, THREAD_LAG
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import OUTSIDE, Case, Inventory
 from flakefix_ci.domain.trials import Execution, Limits, Trial, Watch
@@ -21,14 +21,13 @@ from flakefix_ci.languages.common.runner import (
     CommandRunner,
     Invocation,
     Request,
-    clock_offset,
     with_variables,
 )
 from flakefix_ci.process import Finished
 from flakefix_ci.workspace.launch import Launcher, split_assignments
 
 _BY_THE_PROBE = {"order", "twice", "shuffle", "imports", "outside"}
-_BY_THE_SURROUNDINGS = {"seed", "clock", "oversleep", "thread_lag", "uses"}
+_BY_THE_SURROUNDINGS = {"seed", "secure_seed", "clock", "oversleep", "thread_lag", "uses"}
 # Options whose next word is no spec file.
 _VALUED = re.compile(r"-[IrOfotePE]|--(require|options|format|out|tag|example\S*|\S*pattern|default-path|order|seed)")
 
@@ -77,6 +76,7 @@ class RSpec(CommandRunner):
             "target": request.tests[-1] if request.tests else None,
             "shuffle": condition.sets(SHUFFLE),
             "seed": condition[SEED],
+            "secureSeed": condition[SECURE_SEED],
             "lines": request.watch.lines,
         }
         (request.folder / "plan").write_text(json.dumps(plan))

@@ -60,6 +60,10 @@ def _findings(job: Job, result: Result) -> Iterator[str]:
     if diagnosis := result.diagnosis:
         found = diagnosis.reproduction
         yield f"Reproduced, as kind `{found.kind}`. {found.summary}"
+        for run, steps in (
+            (("passing", found.timing.passing), ("failing", found.timing.failing)) if found.timing else ()
+        ):
+            yield f"In a {run} run: " + "; ".join(f"{x.ms} ms, {x.actor}, {x.place} `{x.text}`" for x in steps)
         for leak in diagnosis.leaks:
             yield f"Undoing this flips the test: {leak.label} was {leak.change} ({leak.before} -> {leak.after})"
         if diagnosis.writers:

@@ -10,9 +10,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.conditions import Condition, clock_offset
 from flakefix_ci.domain.errors import InfrastructureError
-from flakefix_ci.domain.factors import CLOCK, OVERSLEEP, SEED, SHUFFLE, THREAD_LAG
+from flakefix_ci.domain.factors import CLOCK, FILE_TICK, OVERSLEEP, SECURE_SEED, SEED, SHUFFLE, THREAD_LAG
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.state import Leak
 from flakefix_ci.domain.suites import OUTSIDE, Case, Inventory
@@ -24,7 +24,6 @@ from flakefix_ci.languages.common.runner import (
     CommandRunner,
     Invocation,
     Request,
-    clock_offset,
     escape,
     with_variables,
 )
@@ -45,7 +44,7 @@ _MOCKING = re.compile(rb"mock|spy|stub|\.fn\b|BeenCalled", re.IGNORECASE)
 class NodeRunner(CommandRunner):
     name: str
     """Also that of its file in the probe."""
-    abilities = ABILITIES | {"uses"}
+    abilities = ABILITIES | {"uses", SECURE_SEED.name, FILE_TICK.name}
 
     def __init__(self, launcher: Launcher) -> None:
         super().__init__(launcher)
@@ -151,6 +150,8 @@ class NodeRunner(CommandRunner):
                 "testFiles": sorted(request.inventory.files),
                 "seed": condition[SEED],
                 "clockOffset": condition[CLOCK] and round(1000 * clock_offset(condition)),
+                "secureSeed": condition[SECURE_SEED],
+                "fileTick": condition[FILE_TICK],
                 "oversleep": condition[OVERSLEEP],
                 "lag": condition[THREAD_LAG],
                 "uses": request.watch.uses and "uses" in self.abilities,

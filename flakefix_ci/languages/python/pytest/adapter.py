@@ -7,7 +7,7 @@ from dataclasses import replace
 from flakefix_ci import process
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import CannotFork, InfrastructureError
-from flakefix_ci.domain.factors import HASH_SEED
+from flakefix_ci.domain.factors import HASH_SEED, RIVALS
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Limits, Trial, Watch
@@ -78,7 +78,7 @@ class Pytest:
         errors = tuple(session.channel.load_errors) or (() if cases else (session.child.output()[-2000:].strip(),))
         if not ready:
             self._dismiss_collector()
-        return Inventory(cases, errors, frozenset(record["packages"]))
+        return Inventory(cases, errors, frozenset(record["packages"]), parallel=self._session["parallel"])
 
     def _loaded_in_peace(self, collector: Session, early: Session, limits: Limits) -> bool:
         """Whether two processes that loaded tests at the same time had nothing to quarrel over."""
@@ -253,7 +253,9 @@ class Pytest:
 
 def _files(condition: Condition, inventory: Inventory) -> tuple[str, ...]:
     """The files to collect. None stands for the command's own collection."""
-    files = tuple(dict.fromkeys(inventory.by_id[test].file for test in (*condition.imports, *condition.order)))
+    files = tuple(
+        dict.fromkeys(inventory.by_id[test].file for test in (*condition.imports, *condition[RIVALS], *condition.order))
+    )
     return () if not condition.order or (set(files) == inventory.files and condition.imports) else files
 
 

@@ -19,8 +19,13 @@ from flakefix_ci.domain.factors import (
     BUSY_PORTS,
     CLOCK,
     CPU_LOAD,
+    FILE_TICK,
     HASH_SEED,
+    LISTINGS,
     OVERSLEEP,
+    REVERSED_ROWS,
+    RIVALS,
+    SECURE_SEED,
     SEED,
     THREAD_LAG,
     Factor,
@@ -30,7 +35,21 @@ from flakefix_ci.languages.python.pytest.channel import Channel, Record, open_fi
 from flakefix_ci.process import TEARDOWN_SECONDS, Child, hand_over
 from flakefix_ci.workspace.launch import Launcher, split_assignments
 
-FACTORS: tuple[Factor[Any], ...] = (HASH_SEED, SEED, CLOCK, OVERSLEEP, THREAD_LAG, CPU_LOAD, BUSY_PORTS, BUSY_PATHS)
+FACTORS: tuple[Factor[Any], ...] = (
+    HASH_SEED,
+    SEED,
+    CLOCK,
+    OVERSLEEP,
+    THREAD_LAG,
+    CPU_LOAD,
+    BUSY_PORTS,
+    BUSY_PATHS,
+    SECURE_SEED,
+    REVERSED_ROWS,
+    LISTINGS,
+    FILE_TICK,
+    RIVALS,
+)
 _SHARED_FOLDERS = ("/tmp/", "/var/tmp/", "/dev/shm/")
 _SESSION_END_SECONDS = 60.0
 _THREAD_PATIENCE = 0.5

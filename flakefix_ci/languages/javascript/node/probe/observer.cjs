@@ -9,9 +9,12 @@ const { bigint: nanoseconds } = process.hrtime; // fake timers replace it later
 class Observer {
   constructor(global) {
     this.global = global;
+    require('./hooks.cjs').install(global);
     this.surroundings = impose(global, plan.surroundings);
     this.lines = plan.watch.lines && require('./lines.cjs');
+    this.system = require('./system.cjs');
     this.started = new Map();
+    this.runs = new Map();
     this.runsLeft = plan.order?.filter((id) => id === plan.target).length;
   }
 
@@ -23,7 +26,10 @@ class Observer {
 
   start(test) {
     emit('start', { test });
-    this.surroundings.beforeTest();
+    const earlier = this.runs.get(test) ?? 0;
+    this.runs.set(test, earlier + 1);
+    this.surroundings.beforeTest(earlier);
+    this.system.beforeTest(earlier);
     if (plan.watch.writers.length) this.before = state.snapshot(this.global);
     if (test === plan.target && --this.runsLeft === 0) {
       if (plan.watch.state) this.undoLeaks();
@@ -44,7 +50,7 @@ class Observer {
       emit('writer', { test });
     }
     if (test === plan.target && this.runsLeft === 0) {
-      if (plan.watch.uses) emit('uses', { uses: this.surroundings.uses });
+      if (plan.watch.uses) emit('uses', { uses: { ...this.surroundings.uses, ...this.system.uses } });
       if (this.lines) emit('lines', { lines: this.lines.take() });
     }
     emit('result', { test, status, seconds, errors, task });

@@ -61,8 +61,8 @@ function impose(global, { root, testFiles, seed, clockOffset, oversleep, lag, us
     });
   }
 
-  function beforeTest() {
-    state = seed;
+  function beforeTest(earlierRuns = 0) {
+    state = seed + earlierRuns;
     if (global.Date === RealDate) global.Date = MovedDate; // fake timers put back the Date that they first saw
   }
   return { uses, beforeTest };

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from typing import IO, Any
 
 from .boot import PLAN
@@ -19,6 +20,10 @@ def open_lanes(count: int) -> None:
 def keep_to(lane: int) -> None:
     """Make it this process's first lane."""
     _lanes.insert(0, _lanes.pop(lane))
+
+
+def fall_silent() -> None:
+    _lanes.insert(0, open(os.devnull, "wb"))  # noqa: SIM115
 
 
 def send(record: str, lane: int = 0, **fields: Any) -> None:

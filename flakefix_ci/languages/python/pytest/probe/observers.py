@@ -13,6 +13,7 @@ from typing import Any, Callable
 from .boot import PLAN
 from .footprint import Footprint, open_sockets
 from .redirect import is_installed
+from .system import SYSTEM, watch_entropy
 
 _DRIVERS = ("psycopg", "psycopg2", "pg8000", "asyncpg", "pymysql", "MySQLdb", "mysql", "pyodbc", "redis", "pymongo")
 
@@ -100,6 +101,7 @@ def watch_uses(send: Callable[..., None], footprint: Footprint, draws: Draws) ->
             services = True
 
     DELAYS.sleeps = DELAYS.threads = 0
+    watch_entropy()
     footprint.created.clear()
     if loaded:  # it slows the test
         threading.setprofile(on_call)
@@ -115,6 +117,7 @@ def watch_uses(send: Callable[..., None], footprint: Footprint, draws: Draws) ->
         sleeps=DELAYS.sleeps,
         threads=DELAYS.threads > 0 or threading.active_count() > 1,
         generators=sorted(draws.generators),
+        entropy=SYSTEM.draws > 0,
         ports=sorted(set(footprint.ports)),
         paths=footprint.fixed_paths(),
         services=services or loaded != has_driver(),

@@ -13,13 +13,14 @@ import os
 import signal
 import sys
 import threading
+from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from . import bytecode, failures, observers, serve, teardown
+from . import bytecode, failures, observers, rivals, serve, system, teardown
 from .boot import PLAN
 from .channel import send
 from .footprint import Footprint
@@ -142,6 +143,7 @@ class Probe(Observer):
 
     def _configure(self, config: Any) -> None:
         super()._configure(config)
+        self.parallel = getattr(config.option, "numprocesses", None) not in (None, 0, 1)
         for name, value in _OVERRIDES.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
@@ -152,7 +154,7 @@ class Probe(Observer):
     def pytest_sessionstart(self, session: Any) -> None:
         config = session.config
         plugins = [name for name in (*_RETRY_PLUGINS, "xdist", "randomly") if config.pluginmanager.hasplugin(name)]
-        send("session", plugins=plugins, arguments=list(config.option.file_or_dir))
+        send("session", plugins=plugins, arguments=list(config.option.file_or_dir), parallel=self.parallel)
         for name in _RETRY_PLUGINS:
             if config.pluginmanager.hasplugin(name):
                 config.pluginmanager.unregister(name=name)
@@ -197,11 +199,20 @@ class Probe(Observer):
 
     def _run(self, session: Any, request: dict[str, Any]) -> None:
         try:
-            self._run_tests(session, request)
+            with self._rivals(session, request["condition"]["rivals"]):
+                self._run_tests(session, request)
         finally:
             if self.state:
                 self.state.undoing.redo()
         send("done", threads=threading.active_count() > 1)
+
+    def _rivals(self, session: Any, tests: list[str]) -> Any:
+        def run() -> None:
+            with teardown.as_a_fork(session):
+                for test in filter(self.by_id.__contains__, tests):
+                    self._execute(self.by_id[test], None)
+
+        return rivals.standing_by(run) if tests else contextlib.nullcontext()
 
     def _run_tests(self, session: Any, request: dict[str, Any]) -> None:
         condition, watch = request["condition"], request["watch"]
@@ -219,13 +230,19 @@ class Probe(Observer):
 
             calls = Calls(send, self.state, watch["test_files"])
         _impose_delays(condition)
+        system.impose(condition)
+        if hasattr(sys, "_ffx"):
+            sys._ffx.start_over()
+        runs: Counter[str] = Counter()
         for index, item in enumerate(items):
             following = items[index + 1] if index + 1 < len(items) else None
             with contextlib.ExitStack() as stack:
                 if following is None:
                     self._prepare_last(stack, condition, watch)
                 if condition["seed"] is not None:
-                    self._seed(session.config, condition["seed"])
+                    self._seed(session.config, condition["seed"] + runs[item.nodeid])
+                system.before_test(condition, item.nodeid, runs[item.nodeid])
+                runs[item.nodeid] += 1
                 if watch["calls"]:
                     stack.enter_context(calls.watch(item.nodeid))
                 # Naming the parent as what follows tears down the test's own fixtures and keeps the wider ones.

@@ -65,6 +65,14 @@ def wait_for_one(requests: str, footprint: Footprint) -> list[dict[str, Any]]:
     return trials
 
 
+def _plan_hooks(lane: int) -> None:
+    os.environ["_FLAKEFIX_LANE"] = str(lane)
+    hooks = getattr(sys, "_ffx", None)
+    if hooks:
+        hooks.lane = str(lane)
+        hooks.load()
+
+
 def serve(requests: str, run: Callable[[dict[str, Any]], None]) -> None:
     """Each line of `requests` lists trials to run at the same time."""
     generator = random.getstate()
@@ -81,6 +89,7 @@ def serve(requests: str, run: Callable[[dict[str, Any]], None]) -> None:
                     status = 1
                     try:
                         channel.keep_to(lane)
+                        _plan_hooks(lane)
                         random.setstate(generator)  # Python reseeds in a child, which would undo a seed set at import
                         run(trial)
                         status = 0

@@ -1,0 +1,146 @@
+"""What a pause that fails the test says: how much slack there is, who is at fault, and the order of events."""
+
+import contextlib
+import math
+import time
+from dataclasses import replace
+from typing import Literal
+
+from flakefix_ci.domain.comparisons import is_reordering
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.errors import OutOfTime
+from flakefix_ci.domain.findings import Reproduction, Step, Timing
+from flakefix_ci.domain.interruptions import Event, Interruption
+from flakefix_ci.domain.rules import excerpt
+from flakefix_ci.domain.trials import Execution, Watch
+from flakefix_ci.lab.notebook import Notebook
+from flakefix_ci.lab.recording import Recording
+from flakefix_ci.lab.wording import describe
+
+_BISECTIONS = 5
+_SLACK_SECONDS = 6.0
+_INSTANT = 0.002
+_MOST_STEPS = 8
+
+
+def explained(book: Notebook, found: Reproduction, passing: Recording | None) -> Reproduction:
+    """As far as time allows."""
+    pause, slack = found.failing.edits[0], max(each.seconds for each in found.failing.edits)
+    found = replace(found, timing=Timing(slack))
+    with contextlib.suppress(OutOfTime):
+        book.begin("finding the least pause")
+        slack = _least_pause(book, found.failing, passing, found.failure)
+        found = replace(found, timing=Timing(slack))
+        book.begin("recording the failure")
+        trial = book.run(found.failing, watch=Watch(events=True))
+        failing = Recording(trial.events, book.bench.inventory.by_id[book.test].file)
+        if book.judge(trial) == "fails" and (account := _account(failing, pause, found.failure)):
+            fault_in, why = account
+            steps = (_steps(each, pause, found.failure) if each else () for each in (passing, failing))
+            summary = f"Fails {describe(_shortened(found.failing, slack))}: {why}"
+            found = replace(found, summary=summary, timing=Timing(slack, fault_in, *steps))
+    return found
+
+
+def _shortened(condition: Condition, seconds: float) -> Condition:
+    scale = seconds / max(each.seconds for each in condition.edits)
+    return replace(condition, edits=tuple(replace(x, seconds=round(scale * x.seconds, 3)) for x in condition.edits))
+
+
+def _least_pause(book: Notebook, failing: Condition, passing: Recording | None, failure: Execution) -> float:
+    """The passing run suggests where to look first: the time between the statement and the one that fails."""
+    low, high, end = 0.0, max(each.seconds for each in failing.edits), time.monotonic() + _SLACK_SECONDS
+    late = passing and next((each for each in passing.events if each.statement == failing.edits[0].before), None)
+    check = passing and _failing_event(passing, failure)
+    gap = max(0.0, check.seconds - late.seconds) if late and check else 0.0
+    guesses = [_INSTANT + 1.1 * gap, 0.85 * gap]
+    for _ in range(_BISECTIONS):
+        if high - low <= max(_INSTANT, 0.25 * high) or time.monotonic() > end:
+            break
+        middle = math.sqrt(max(low, _INSTANT) * high)
+        seconds = round(next((each for each in guesses if low + 0.0005 < each < high - 0.0005), middle), 3)
+        low, high = (low, seconds) if book.look(_shortened(failing, seconds)) == "fails" else (seconds, high)
+    return high
+
+
+def _failing_event(recording: Recording, failure: Execution) -> Event | None:
+    """The last pass of the statement that holds the failing line."""
+    file = failure.signature.file if failure.signature else ""
+    events = [x.event for x in recording.visits if x.statement.path == file and not x.statement.yields]
+    line = max((each.statement.line for each in events if each.statement.line <= failure.line), default=None)
+    return next((each for each in reversed(events) if each.statement.line == line), None)
+
+
+def _account(run: Recording, pause: Interruption, failure: Execution) -> tuple[Literal["test", "product"], str] | None:
+    began, ended = (
+        next((each for each in run.events if each.statement == pause.before and each.mark == mark), None)
+        for mark in ("interrupted", "continued")
+    )
+    if began is None:
+        return None
+    check = _failing_event(run, failure)
+    where = f"{excerpt(check.statement.text, 80)} at {check.statement}" if check else "its end"
+    if is_reordering(f"{failure.message}\n{failure.details}"):
+        return "test", f"the results then come in another order, and {where} expects just one."
+    readings = [each.event for each in run.visits if each.statement.reads_clock]
+    before = [each for each in readings if each.seconds < began.seconds and each.statement != pause.before]
+    later = [each for each in readings if each.statement == pause.before or each.seconds > began.seconds]
+    if before and later and not run.is_beside(began):
+        first, second = before[-1].statement, later[0].statement
+        in_test = run.file in (first.path, second.path, pause.before.path) or first.path != second.path
+        return "test" if in_test else "product", f"the clock moves on between its readings at {first} and {second}."
+    if not run.is_beside(began) and (pause.before.top or pause.before.path == run.file):
+        return "test", f"the test counts on getting past that line in time, and {where} fails if it does not."
+    if run.is_beside(began) and _overtakes(run, check, began, ended):
+        return "test", f"the test gets to {where} without waiting for that."
+    if not run.is_beside(began) and all(each.actor in run.own for each in run.events):
+        return "test", f"the test counts on that code being quick, and {where} fails if it is not."
+    return "product", f"the test waits for that, and still {where} fails. This points to a race in the product."
+
+
+def _overtakes(run: Recording, check: Event | None, began: Event, ended: Event | None) -> bool:
+    """Whether the test failed while the pause lasted. A statement that starts the work may also wait for it."""
+    if ended is None or check is None:
+        return ended is None
+    starts_it = check.seconds < next(each.seconds for each in run.events if each.actor == began.actor)
+    moved_on = any(
+        x.statement.top and check.seconds < x.seconds < ended.seconds for x in run.events if x.mark == "reached"
+    )
+    return check.seconds < ended.seconds and (moved_on or not starts_it or not _runs_between(run, check, began))
+
+
+def _runs_between(run: Recording, check: Event, began: Event) -> bool:
+    """Whether the failing statement called product code before the pause began."""
+    return any(
+        x.actor in run.own and check.seconds < x.seconds < began.seconds and not x.statement.top for x in run.events
+    )
+
+
+def _steps(run: Recording, pause: Interruption, failure: Execution) -> tuple[Step, ...]:
+    """The late statement, the failing one, and what led up to each."""
+    visits = run.visits
+    late = next((x.event for x in visits if x.statement == pause.before and x.number == pause.passes[0]), None)
+    check = _failing_event(run, failure)
+    ended = next((each for each in run.events if each.mark == "continued"), None)
+    interrupted = any(each.mark == "interrupted" for each in run.events)
+    chosen = [each for each in (late, check) if each]
+    for anchor in tuple(chosen):
+        earlier = [x.event for x in visits if x.event.actor == anchor.actor and x.event.seconds < anchor.seconds]
+        chosen += [each for each in earlier if not each.statement.yields][-2 if anchor is check else -1 :]
+    if late:  # the first that others do there meanwhile
+        same = (x.event for x in visits if x.statement.function == late.statement.function)
+        chosen += [each for each in same if each.actor != late.actor and each.seconds > late.seconds][:2]
+    steps = [
+        Step(
+            round(1000 * (each.seconds - run.events[0].seconds), 1),
+            run.name_of(each.actor),
+            str(each.statement),
+            each.statement.text[:120],
+            paused=interrupted and each is late,
+        )
+        for each in sorted({id(each): each for each in chosen}.values(), key=lambda each: each.seconds)[:_MOST_STEPS]
+    ]
+    if ended:
+        ms = round(1000 * (ended.seconds - run.events[0].seconds), 1)
+        steps.append(Step(ms, run.name_of(ended.actor), str(ended.statement), "(goes on)"))
+    return tuple(sorted(steps, key=lambda each: each.ms))

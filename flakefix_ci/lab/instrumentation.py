@@ -1,0 +1,181 @@
+"""Lays hooks into the sources that a test can reach, tells them what to do, and reads what they recorded.
+
+The plan is a text file of numbers. Its first line: whether to record, the clock's offset in milliseconds, and the seed
+or -1. Each further line: a statement, microseconds, the first and last pass, and the action. Each line of the record:
+a mark's initial, a statement, nanoseconds and the actor.
+"""
+
+import contextlib
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, get_args
+
+from flakefix_ci.domain.conditions import Condition, clock_offset
+from flakefix_ci.domain.factors import SEED
+from flakefix_ci.domain.interruptions import ID, Action, Event, Hook, Insertion, Instrumenter, Statement
+from flakefix_ci.domain.patches import Edit, Patch
+from flakefix_ci.domain.trials import Execution, Trial
+
+MOST_FILES = 120
+_LARGEST_FILE = 300_000
+_FOREIGN = re.compile(
+    r"(^|/)(node_modules|vendor|site-packages|third_party|testdata|dist|target|\.[^/]+)/|\.min\.js$|\.d\.ts$"
+)
+_HOOK = re.compile(r"_ffx")
+_MARKS: dict[str, Any] = {each[0]: each for each in ("reached", "suspended", "interrupted", "continued")}
+_INDEXES = ("__init__", "index", "main", "mod")
+
+
+def nearby(seeds: Sequence[str], files: Iterable[str], read: Callable[[str], bytes | None]) -> list[str]:
+    """The seeds, then the files that they name, and so on. In a small project, all files."""
+    rest = [path for path in files if path not in seeds and not _FOREIGN.search(path)]
+    if len(seeds) + len(rest) <= MOST_FILES:
+        return [*seeds, *rest]
+    folders = {posixpath.dirname(seeds[0])}
+    found = [*seeds, *(path for path in rest if posixpath.dirname(path) in folders)][: MOST_FILES // 2]
+    names = {path: _names_of(path) for path in rest if path not in found}
+    for path in found:  # it grows as it goes
+        words = set(re.findall(r"[a-z0-9]+", (read(path) or b"").decode("latin-1").lower().replace("_", "")))
+        found += [each for each, own in names.items() if own & words and each not in found]
+        if len(found) >= MOST_FILES:
+            break
+    return found[:MOST_FILES]
+
+
+def _names_of(path: str) -> set[str]:
+    """Those by which code may load it: `search_index.rb` is `SearchIndex`, and a Go file goes by its folder."""
+    *_, folder, name = ("", *path.lower().replace("_", "").split("/"))
+    stem = name.partition(".")[0]
+    return {folder} if stem in _INDEXES or name == "init.py" or name.endswith(".go") else {stem.partition("-")[0]}
+
+
+def lines_of(events: Iterable[Event]) -> dict[str, frozenset[int]]:
+    statements = {each.statement for each in events}
+    return {path: frozenset(x.line for x in statements if x.path == path) for path in {x.path for x in statements}}
+
+
+@lru_cache(maxsize=4 * MOST_FILES)
+def _hooks(instrumenter: Instrumenter, path: str, source: bytes) -> Sequence[Hook]:
+    return instrumenter.hooks(path, source) if len(source) <= _LARGEST_FILE else ()
+
+
+def _inserted(source: bytes, insertions: Sequence[Insertion]) -> bytes:
+    """They come outermost first. So at one offset, the later ones close first."""
+    places = sorted((x.offset, not x.closes, -n if x.closes else n, x.text) for n, x in enumerate(insertions))
+    pieces, done = [], 0
+    for offset, *_, text in places:
+        pieces += [source[done:offset], text.encode()]
+        done = offset
+    return b"".join((*pieces, source[done:]))
+
+
+@dataclass(frozen=True, eq=False)
+class Instrumentation:
+    """One version of some sources."""
+
+    instrumenter: Instrumenter
+    sources: Mapping[str, bytes]
+    plans: Path
+    """A lane's number follows it."""
+
+    @cached_property
+    def _built(self) -> tuple[list[Statement], dict[str, bytes]]:
+        statements, changed = list[Statement](), {}
+        for path, source in self.sources.items():
+            hooks = _hooks(self.instrumenter, path, source)
+            if not hooks:
+                continue
+            insertions = [
+                replace(each, text=each.text.replace(ID, str(number)))
+                for number, hook in enumerate(hooks, len(statements))
+                for each in hook.insertions
+            ]
+            text = _inserted(source, [*self.instrumenter.rewrites(path, source, str(self.plans)), *insertions])
+            if self.instrumenter.parses(path, text):
+                statements += (hook.statement for hook in hooks)
+                changed[path] = text
+        return statements, changed
+
+    @property
+    def statements(self) -> list[Statement]:
+        return self._built[0]
+
+    @cached_property
+    def _numbers(self) -> dict[Statement, int]:
+        return {statement: number for number, statement in enumerate(self.statements)}
+
+    def find(self, statement: Statement) -> Statement | None:
+        """The same statement, at its line in this version."""
+        return self.statements[self._numbers[statement]] if statement in self._numbers else None
+
+    @cached_property
+    def patch(self) -> Patch:
+        changed = self._built[1]
+        helpers = self.instrumenter.helpers({path: self.sources[path] for path in changed}, str(self.plans))
+        return Patch(tuple(Edit(path, self.sources.get(path), text) for path, text in {**changed, **helpers}.items()))
+
+    @contextlib.contextmanager
+    def planned(self, conditions: Sequence[Condition], *, record: bool) -> Iterator[None]:
+        """Hooks act only while there is a plan. Each condition gets a lane."""
+        plans = [Path(f"{self.plans}{lane}") for lane in range(len(conditions))]
+        for plan, condition in zip(plans, conditions, strict=True):
+            seed = condition[SEED]
+            lines = [f"{record:d} {round(1000 * clock_offset(condition))} {-1 if seed is None else seed}"]
+            lines += (
+                f"{self._numbers[each.before]} {round(1e6 * each.seconds)} {each.passes[0]} {each.passes[-1]} "
+                f"{get_args(Action).index(each.action)}"
+                for each in condition.edits
+                if each.before in self._numbers
+            )
+            plan.write_text("".join(f"{line}\n" for line in lines))
+            plan.with_suffix(".events").write_bytes(b"")
+            plan.with_suffix(".events").chmod(0o666)  # the tests may run as another user
+        try:
+            yield
+        finally:
+            for plan in plans:
+                plan.unlink(missing_ok=True)
+
+    def read(self, trial: Trial, lane: int = 0) -> Trial:
+        """The trial with its events, and with no trace of the hooks in its failures."""
+        text = Path(f"{self.plans}{lane}.events").read_text(errors="replace")
+        events = tuple(
+            Event(_MARKS[mark], self.statements[int(number)], int(nanoseconds) / 1e9, actor)
+            for mark, number, nanoseconds, actor in re.findall(r"^([rsic]) (\d{1,9}) (\d{1,20}) (.*)\n", text, re.M)
+            if int(number) < len(self.statements)
+        )
+        executions = tuple(self._restored(each) if each.signature else each for each in trial.executions)
+        return replace(trial, executions=executions, events=events, output=self._plain(trial.output))
+
+    @cached_property
+    def _originals(self) -> dict[str, str]:
+        pairs = (
+            (new.strip().decode(errors="replace"), old.strip().decode(errors="replace"))
+            for path, text in self._built[1].items()
+            for new, old in zip(text.split(b"\n"), self.sources[path].split(b"\n"), strict=False)
+        )
+        return {new: old for new, old in pairs if new != old}
+
+    def _plain(self, text: str) -> str:
+        """Runners quote whole lines, after a margin of their own."""
+
+        def restore(line: str) -> str:
+            end = line.rstrip() if _HOOK.search(line) else ""
+            start = next((index for index in range(min(len(end), 200)) if end[index:] in self._originals), None)
+            return line if start is None else end[:start] + self._originals[end[start:]]
+
+        return "\n".join(map(restore, text.split("\n"))) if _HOOK.search(text) else text
+
+    def _restored(self, failure: Execution) -> Execution:
+        assert failure.signature
+        return replace(
+            failure,
+            signature=replace(failure.signature, statement=self._plain(failure.signature.statement)),
+            message=self._plain(failure.message),
+            details=self._plain(failure.details),
+            raised_by=self._plain(failure.raised_by),
+        )
