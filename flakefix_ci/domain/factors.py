@@ -94,6 +94,7 @@ THREAD_LAG = _delay(
     "thread_lag", "when background threads and tasks run {:g} s late", "By which background threads run late."
 )
 LATENCY = _delay("latency", "when responses come {:g} s late", "By which a page's responses come late.")
+SLOW_REMOVAL = _delay("slow_removal", "when removing a folder takes {:g} s", "Between listing and removing a folder.")
 CPU_LOAD = Factor[bool](
     "cpu_load",
     False,

@@ -57,10 +57,8 @@ class Sweep:
                 control = condition
             if verdict == sought and not confirmer.is_artefact(condition):
                 if self.own_control and not control:
-                    rest = itertools.islice(self.conditions, 12)
-                    control = next(
-                        (each for each in rest if book.look(each, fresh=self.fresh) == confirmer.usual), None
-                    )
+                    rest = (self.look(book, each, confirmer.usual) for each in itertools.islice(self.conditions, 12))
+                    control = next((each for each, seen in rest if seen == confirmer.usual), None)
                 contrast = Contrast(condition, control or base)
                 if sought == "passes":
                     contrast = Contrast(control or base, condition, "passing")

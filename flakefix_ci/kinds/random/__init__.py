@@ -1,5 +1,6 @@
 """Tests that pass or fail with the random numbers that they draw."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -66,30 +67,29 @@ class _Seeds(Sweep):
         if not condition.sets(TIMES):
             return super().look(book, condition, sought)
         repeats, single = book.run(condition).repeats, condition.without(TIMES)
-        offset = repeats.index(True) if any(repeats) else 0
+        wanted = sought == "fails"
+        offset = repeats.index(wanted) if wanted in repeats else 0
         return super().look(book, single.given(self.factor, (condition[self.factor] or 0) + offset), sought)
 
 
-def _seeds(clues: Clues, name: str, factor: Factor[int | None], count: int) -> Sweep:
-    def conditions() -> Iterator[Condition]:
-        yield from varied(clues.base, factor, range(3))
-        # Only a probe can seed each run of a process anew.
-        if clues.passes_alone and factor.name in clues.bench.runner.abilities and not clues.uses.services:
-            forks = factor is SEED and clues.bench.forker
-            for times in () if forks else clues.book.growing_repeats(_MOST_SEEDS):
-                yield clues.base.given(factor, _MOST_SEEDS + times).given(TIMES, times)
-        yield from varied(clues.base, factor, range(3, count))
-
+def _seeds(clues: Clues, name: str, factor: Factor[int | None], count: int) -> Iterator[Sweep]:
+    base, bench = clues.base, clues.bench
     turn = Turn.PLAUSIBLE if clues.guessed or factor is SECURE_SEED else Turn.POINTED_AT
-    return _Seeds(name, factor.name, conditions(), turn, share=0.1, own_control=True, factor=factor)
+    # Only a probe can seed each run of a process anew. A fork for each seed is quick enough.
+    can_repeat = clues.passes_alone and factor.name in bench.runner.abilities and not clues.uses.services
+    if can_repeat and not (factor is SEED and bench.forker):
+        many = (base.given(factor, _MOST_SEEDS * n).given(TIMES, n) for n in clues.book.growing_repeats(_MOST_SEEDS))
+        conditions = itertools.chain(varied(base, factor, [0]), many)
+        yield _Seeds(name, factor.name, conditions, turn, share=1, own_control=True, factor=factor)
+    yield Sweep(name, factor.name, varied(base, factor, range(count)), turn, own_control=True)
 
 
 def _sweeps(clues: Clues, count: int) -> Iterator[Sweep]:
     draws = clues.uses.generators
     if draws:
-        yield _seeds(clues, "random seeds", SEED, count)
+        yield from _seeds(clues, "random seeds", SEED, count)
     if clues.uses.entropy and not clues.uses.services:  # a row's UUID would still be there from the last trial
-        yield _seeds(clues, "the system's random bytes", SECURE_SEED, 10)
+        yield from _seeds(clues, "the system's random bytes", SECURE_SEED, 10)
     if draws or not clues.guessed:
         at_import = varied(clues.base, SEED, range(1000, 1020 if draws else 1002))
         yield Sweep("random seeds at import", SEED.name, at_import, Turn.COSTLY, fresh=True, own_control=True)

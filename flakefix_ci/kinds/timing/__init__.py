@@ -2,12 +2,11 @@
 
 import itertools
 import re
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from flakefix_ci.domain.conditions import Condition
-from flakefix_ci.domain.factors import CPU_LOAD, LATENCY, OVERSLEEP, THREAD_LAG
+from flakefix_ci.domain.factors import CPU_LOAD, LATENCY, OVERSLEEP, SLOW_REMOVAL, THREAD_LAG
 from flakefix_ci.domain.findings import Cause, Failure, Reproduction
 from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.domain.trials import Execution
@@ -33,10 +32,9 @@ class _Pauses(Sweep):
 
     def run(self, confirmer: Confirmer, length: float = 1) -> Reproduction | None:
         book, search = confirmer.book, self.search
-        until = time.monotonic() + max(length, 0.5) * self.share * book.bench.budget
         while confirmer.amplifying or not confirmer.flaky_by_itself:
             book.begin(self.name)
-            condition = search.find(self.conditions, until)
+            condition = search.find(self.conditions, max(length, 1) * self.share * book.bench.budget)
             if condition is None and self.last:
                 condition, search.weak = search.weak, None
             if condition is None or not search.hooks_are_harmless(condition):
@@ -53,14 +51,14 @@ def _pauses(clues: Clues, turn: Turn) -> list[Sweep]:
     search = PauseSearch(clues.book, clues.base, clues.uses)
     likely, rest = search.conditions(likely=True), search.conditions(likely=False)
     return [
-        _Pauses("a pause before one statement", "pause", likely, turn, share=0.5, search=search),
-        _Pauses("further pauses", "pause", rest, Turn.COSTLY, share=0.15, search=search, last=True),
+        _Pauses("a pause before one statement", "pause", likely, turn, share=0.4, search=search),
+        _Pauses("further pauses", "pause", rest, Turn.COSTLY, share=0.1, search=search, last=True),
     ]
 
 
 class Timing(Kind):
     causes = (TIMING,)
-    factors = (OVERSLEEP, THREAD_LAG, LATENCY, CPU_LOAD)
+    factors = (OVERSLEEP, THREAD_LAG, LATENCY, SLOW_REMOVAL, CPU_LOAD)
 
     def to_fail(self, clues: Clues) -> Iterator[Sweep]:
         base, uses = clues.base, clues.uses
@@ -103,7 +101,7 @@ def _fresh_search(candidate: Candidate) -> Condition | None:
     book.begin("proof")
     book.look(base)
     search = PauseSearch(book, base, found.uses)
-    condition = search.find(search.conditions(likely=True), time.monotonic() + _FRESH_SEARCH_SECONDS)
+    condition = search.find(search.conditions(likely=True), _FRESH_SEARCH_SECONDS)
     return condition if condition and search.hooks_are_harmless(condition) else None
 
 

@@ -64,16 +64,20 @@ class Candidates:
         readings = [each for each in self.recording.visits if each.statement.reads_clock][1:]
         readings = [each for each in readings if each.event.actor in self.recording.own]
         readings = list({each.statement: each for each in reversed(readings)}.values())[:_MOST_READINGS]
-        yield _at(self._first, self.short)
+        yield from self.beside(self.short)
         yield _at(readings, self.short)
-        yield _at(self._last, self.short)
         if self.is_concurrent:
             yield [self.every_pass(each, self.short) for each in self._own]
             yield [Interruption(each, self.short) for each in self._unseen]
         yield from ([each] for each in _at(readings, _TICK))
         for seconds in self._longer():
-            yield _at(self._first, seconds)
-            yield _at(self._last, seconds)
+            yield from self.beside(seconds)
+
+    def beside(self, seconds: float) -> Iterator[list[Interruption]]:
+        """The work that overlaps the test, by actor. Pauses in one actor add up, and those in two may cancel out."""
+        for visits in (self._first, self._last):
+            for actor in dict.fromkeys(each.event.actor for each in visits):
+                yield _at((each for each in visits if each.event.actor == actor), seconds)
 
     def _longer(self) -> list[float]:
         """With a report, the failure may well be that of a deadline, and its duration says how long that was."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import time
 from dataclasses import replace
 from typing import Literal
@@ -9,8 +10,9 @@ from typing import Literal
 from flakefix_ci.domain.comparisons import is_reordering
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import OutOfTime
+from flakefix_ci.domain.factors import SLOW_REMOVAL
 from flakefix_ci.domain.findings import Reproduction, Step, Timing
-from flakefix_ci.domain.interruptions import Event, Interruption
+from flakefix_ci.domain.interruptions import Event, Interruption, Statement
 from flakefix_ci.domain.rules import excerpt
 from flakefix_ci.domain.trials import Execution, Watch
 from flakefix_ci.lab.notebook import Notebook
@@ -21,6 +23,7 @@ _BISECTIONS = 5
 _SLACK_SECONDS = 6.0
 _INSTANT = 0.002
 _MOST_STEPS = 8
+_FAILS_OUTRIGHT = re.compile(r"^(raise|throw)\b|\b(Errorf?|Fatalf?|fail)\(")
 
 
 def explained(book: Notebook, found: Reproduction, passing: Recording | None) -> Reproduction:
@@ -34,7 +37,7 @@ def explained(book: Notebook, found: Reproduction, passing: Recording | None) ->
         book.begin("recording the failure")
         trial = book.run(found.failing, watch=Watch(events=True))
         failing = Recording(trial.events, book.bench.inventory.by_id[book.test].file)
-        if book.judge(trial) == "fails" and (account := _account(failing, pause, found.failure)):
+        if book.judge(trial) == "fails" and (account := _account(failing, found.failing, found.failure)):
             fault_in, why = account
             steps = (_steps(each, pause, found.failure) if each else () for each in (passing, failing))
             summary = f"Fails {describe(_shortened(found.failing, slack))}: {why}"
@@ -71,15 +74,19 @@ def _failing_event(recording: Recording, failure: Execution) -> Event | None:
     return next((each for each in reversed(events) if each.statement.line == line), None)
 
 
-def _account(run: Recording, pause: Interruption, failure: Execution) -> tuple[Literal["test", "product"], str] | None:
+def _account(run: Recording, failing: Condition, failure: Execution) -> tuple[Literal["test", "product"], str] | None:
+    pause = failing.edits[0]
     began, ended = (
         next((each for each in run.events if each.statement == pause.before and each.mark == mark), None)
         for mark in ("interrupted", "continued")
     )
     if began is None:
         return None
+    if failing.sets(SLOW_REMOVAL):
+        return "test", "the test removes a folder without waiting for that, which still writes into it."
     check = _failing_event(run, failure)
-    where = f"{excerpt(check.statement.text, 80)} at {check.statement}" if check else "its end"
+    shown = _condition_of(run, check) if check else None
+    where = f"{excerpt(shown.text.removesuffix(' {'), 80)} at {shown}" if shown else "its end"
     if is_reordering(f"{failure.message}\n{failure.details}"):
         return "test", f"the results then come in another order, and {where} expects just one."
     readings = [each.event for each in run.visits if each.statement.reads_clock]
@@ -95,7 +102,17 @@ def _account(run: Recording, pause: Interruption, failure: Execution) -> tuple[L
         return "test", f"the test gets to {where} without waiting for that."
     if not run.is_beside(began) and all(each.actor in run.own for each in run.events):
         return "test", f"the test counts on that code being quick, and {where} fails if it is not."
+    if check is None:
+        return None
     return "product", f"the test waits for that, and still {where} fails. This points to a race in the product."
+
+
+def _condition_of(run: Recording, check: Event) -> Statement:
+    """Where a test fails outright under a condition, that condition is the check."""
+    earlier = (x.statement for x in reversed(run.visits) if x.event.seconds < check.seconds and x.statement.top)
+    previous = next(earlier, check.statement)
+    guards_it = previous.text.startswith("if ") and 0 < check.statement.line - previous.line <= 2
+    return previous if guards_it and _FAILS_OUTRIGHT.search(check.statement.text) else check.statement
 
 
 def _overtakes(run: Recording, check: Event | None, began: Event, ended: Event | None) -> bool:

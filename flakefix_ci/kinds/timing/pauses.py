@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from functools import cached_property
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.factors import (
     HASH_SEED,
+    SLOW_REMOVAL,
 )
 from flakefix_ci.domain.interruptions import Interruption
 from flakefix_ci.domain.minimise import minimise
@@ -27,6 +29,7 @@ _STURDY = 0.25
 """A pause this long fails the test on a busy machine too."""
 _RECORDINGS = 3
 _MOST_TOGETHER = 3
+_NOT_EMPTY = re.compile(r"ENOTEMPTY|[Dd]irectory not empty")
 
 Pauses = tuple[Interruption, ...]
 
@@ -61,11 +64,15 @@ class PauseSearch:
     def conditions(self, *, likely: bool) -> Iterator[Condition]:
         """Those to try, each with as many pauses as a trial can bear. It records the test when first asked."""
         candidates = self.candidates
+        if likely and SLOW_REMOVAL.name in self.book.bench.abilities and _NOT_EMPTY.search(self.book.reported.details):
+            # The writer must come between the listing and the removal, and both are in a library.
+            slow = self.base.given(SLOW_REMOVAL, 2 * _STURDY)
+            yield from (replace(slow, edits=(each,)) for pauses in candidates.beside(_STURDY) for each in pauses)
         for pauses in candidates.likely() if likely else candidates.unlikely(random.Random(0)):
             yield from (replace(self.base, edits=group) for group in self._groups(pauses))
         if not likely and HASH_SEED.name in self.book.bench.abilities and not self.base.sets(HASH_SEED):
             for seed in (1, 2, 3):
-                groups = self._groups(next(candidates.likely()))
+                groups = (group for pauses in candidates.beside(candidates.short) for group in self._groups(pauses))
                 yield from (replace(self.base, edits=group).given(HASH_SEED, seed) for group in groups)
 
     def _groups(self, pauses: list[Interruption]) -> Iterator[Pauses]:
@@ -80,8 +87,11 @@ class PauseSearch:
         if group:
             yield tuple(group)
 
-    def find(self, conditions: Iterator[Condition], until: float) -> Condition | None:
+    def find(self, conditions: Iterator[Condition], seconds: float) -> Condition | None:
         """One with the fewest pauses, under which the test has failed three times."""
+        if not self.candidates.recording.visits:
+            return None
+        until = time.monotonic() + seconds
         untried = (each for each in conditions if each not in self._tried)
         while time.monotonic() < until and (batch := list(itertools.islice(untried, self.lanes))):
             for condition in self._hints(batch):
@@ -122,6 +132,9 @@ class PauseSearch:
                 return found
         if verdict != "fails" or "fails" in verdicts or self.book.look(condition) != "fails":
             return None
+        for pause in pauses if len(pauses) <= 8 else ():  # in each half, another may have cancelled it out
+            if self._look(single := replace(condition, edits=(pause,))) == "fails" and (found := self._harden(single)):
+                return found
         # They may merely add up, and then one longer pause is the simpler account.
         longer = replace(condition, edits=(replace(pauses[0], seconds=round(condition.delay, 2)),))
         if len(pauses[0].passes) == 1 and self._look(longer) == "fails":

@@ -90,7 +90,10 @@ JAVASCRIPT = Dialect(
         (r"^(expect\(.+\))\.resolves\.", r"\1."),
         *_WEB_FIRST,
     ),
-    unordered=((r"\[\.\.\.([^\[\]]+)\](?=\.sort\()", r"\1"), (r"(\.slice\(\))?\.(sort|toSorted)\(\)", "")),
+    unordered=(
+        (r"\[\.\.\.([^\[\]]+)\](?=\.sort\()", r"\1"),
+        (r"(\.slice\(\))?\.(sort|toSorted)\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)", ""),
+    ),
     pins={
         "seed": r"""\w+\.spyOn\(Math,"random" | Math\.random=(?!\w+$) | (seedrandom|\w+\.seed)\([^)]""",
         "clock": r""".*\.(setSystemTime|setFixedTime)\( | .*\.(useFakeTimers|install)\((\{.*\b(now|time):|\d|new)

@@ -50,7 +50,15 @@ JAVA = Dialect(
     joiners=r"(?!String\.).+\.(join|await\w*)\( | .+\.get\((\)|.*TimeUnit)",
     locks=r"synchronized | .+\.(lock|withLock|acquire\w*)",
     pools=r"(\w+\.)?(newFixedThreadPool|newSingleThread\w+|limitedParallelism) | ForkJoinPool | Semaphore",
-    rewordings=((r"^(\w+\.)*Assert(ions)?\.", ""), (r"\bthis\.", "")),
+    rewordings=(
+        (r"^(\w+\.)*Assert(ions)?\.", ""),
+        (r"\bthis\.", ""),
+        # To wait for a future's error checks all that a look at its state did.
+        (
+            r"^assertThrows\((?:Execution|Completion)Exception\.class,\(\)->(.+)\.(?:get|join)\(.*\)\)$",
+            r"assertTrue(\1.isCompletedExceptionally())",
+        ),
+    ),
     unordered=((r"\.containsExactlyInAnyOrder", ".containsExactly"), (r"\.sorted\(\)", "")),
     pins={
         "seed": r"(\w+\.)*(Random|SplittableRandom|setSeed)\(\w",

@@ -52,6 +52,11 @@ module Flakefix
         real
       end
 
+      def slow_removal(seconds)
+        real = Dir.method(:rmdir)
+        Dir.define_singleton_method(:rmdir) { |path| Hooks::SLEEP.call(seconds) && real.call(path) }
+      end
+
       def delay_threads(pause)
         %i[new start].each do |name|
           real = Thread.method(name).unbind
@@ -70,6 +75,7 @@ module Flakefix
     CLOCKED = WATCHED || !OFFSET.zero?
     shift_clock if CLOCKED
     delay_threads(stretch_sleeps) if WATCHED || OVERSLEEP.positive? || LAG.positive?
+    slow_removal(Float(ENV['_FLAKEFIX_SLOW_REMOVAL'])) if ENV.key?('_FLAKEFIX_SLOW_REMOVAL')
     srand(Integer(ENV['_FLAKEFIX_SEED'])) if ENV.key?('_FLAKEFIX_SEED')
     $VERBOSE = verbose
   end

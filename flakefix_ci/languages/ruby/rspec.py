@@ -10,7 +10,7 @@ from pathlib import Path
 
 from flakefix_ci.domain.conditions import Condition, clock_offset
 from flakefix_ci.domain.errors import InfrastructureError
-from flakefix_ci.domain.factors import OVERSLEEP, SECURE_SEED, SEED, SHUFFLE, THREAD_LAG
+from flakefix_ci.domain.factors import OVERSLEEP, SECURE_SEED, SEED, SHUFFLE, SLOW_REMOVAL, THREAD_LAG
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import OUTSIDE, Case, Inventory
 from flakefix_ci.domain.trials import Execution, Limits, Trial, Watch
@@ -27,7 +27,7 @@ from flakefix_ci.process import Finished
 from flakefix_ci.workspace.launch import Launcher, split_assignments
 
 _BY_THE_PROBE = {"order", "twice", "shuffle", "imports", "outside"}
-_BY_THE_SURROUNDINGS = {"seed", "secure_seed", "clock", "oversleep", "thread_lag", "uses"}
+_BY_THE_SURROUNDINGS = {"seed", "secure_seed", "slow_removal", "clock", "oversleep", "thread_lag", "uses"}
 # Options whose next word is no spec file.
 _VALUED = re.compile(r"-[IrOfotePE]|--(require|options|format|out|tag|example\S*|\S*pattern|default-path|order|seed)")
 
@@ -93,6 +93,7 @@ class RSpec(CommandRunner):
             "RSPEC_RETRY_RETRY_COUNT": "1",  # or rspec-retry would turn a failure into a pass
         }
         env |= {} if condition[SEED] is None else {"_FLAKEFIX_SEED": str(condition[SEED])}
+        env |= {"_FLAKEFIX_SLOW_REMOVAL": str(condition[SLOW_REMOVAL])} if condition.sets(SLOW_REMOVAL) else {}
         return Invocation(launcher.command, env | ({"_FLAKEFIX_USES": "1"} if request.watch.uses else {}))
 
     def loading(self, folder: Path) -> str | None:

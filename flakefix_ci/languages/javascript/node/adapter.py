@@ -12,7 +12,7 @@ from pathlib import Path
 
 from flakefix_ci.domain.conditions import Condition, clock_offset
 from flakefix_ci.domain.errors import InfrastructureError
-from flakefix_ci.domain.factors import CLOCK, FILE_TICK, OVERSLEEP, SECURE_SEED, SEED, SHUFFLE, THREAD_LAG
+from flakefix_ci.domain.factors import CLOCK, FILE_TICK, OVERSLEEP, SECURE_SEED, SEED, SHUFFLE, SLOW_REMOVAL, THREAD_LAG
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.state import Leak
 from flakefix_ci.domain.suites import OUTSIDE, Case, Inventory
@@ -44,7 +44,7 @@ _MOCKING = re.compile(rb"mock|spy|stub|\.fn\b|BeenCalled", re.IGNORECASE)
 class NodeRunner(CommandRunner):
     name: str
     """Also that of its file in the probe."""
-    abilities = ABILITIES | {"uses", SECURE_SEED.name, FILE_TICK.name}
+    abilities = ABILITIES | {"uses", SECURE_SEED.name, FILE_TICK.name, SLOW_REMOVAL.name}
 
     def __init__(self, launcher: Launcher) -> None:
         super().__init__(launcher)
@@ -152,6 +152,7 @@ class NodeRunner(CommandRunner):
                 "clockOffset": condition[CLOCK] and round(1000 * clock_offset(condition)),
                 "secureSeed": condition[SECURE_SEED],
                 "fileTick": condition[FILE_TICK],
+                "slowRemoval": condition[SLOW_REMOVAL],
                 "oversleep": condition[OVERSLEEP],
                 "lag": condition[THREAD_LAG],
                 "uses": request.watch.uses and "uses" in self.abilities,

@@ -27,6 +27,7 @@ from flakefix_ci.domain.factors import (
     RIVALS,
     SECURE_SEED,
     SEED,
+    SLOW_REMOVAL,
     THREAD_LAG,
     Factor,
 )
@@ -49,6 +50,7 @@ FACTORS: tuple[Factor[Any], ...] = (
     LISTINGS,
     FILE_TICK,
     RIVALS,
+    SLOW_REMOVAL,
 )
 _SHARED_FOLDERS = ("/tmp/", "/var/tmp/", "/dev/shm/")
 _SESSION_END_SECONDS = 60.0

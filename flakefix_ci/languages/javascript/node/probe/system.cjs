@@ -1,9 +1,9 @@
-// Imposes what comes from the operating system: its random bytes, and the times of files.
+// Imposes what comes from the operating system: its random bytes, the times of files, and a slow disk.
 'use strict';
 const { syncBuiltinESMExports } = require('node:module');
 const { plan } = require('./trial.cjs');
 
-const { secureSeed, fileTick, uses: watching } = plan.surroundings;
+const { secureSeed, fileTick, slowRemoval, uses: watching } = plan.surroundings;
 const uses = { entropy: false };
 const { now } = Date;
 let seed = null, drawn = 0, testBegan = Infinity;
@@ -52,6 +52,17 @@ if (fileTick) {
     fs[name] = (...given) => withCallback(...given.slice(0, -1), (error, stats) => given.at(-1)(error, coarse(stats)));
   }
   syncBuiltinESMExports();
+}
+
+if (slowRemoval) {
+  const fs = require('node:fs');
+  const { setTimeout: later } = require('node:timers');
+  const { readdir } = fs;
+  fs.readdir = (...given) => {
+    const removing = /rimraf|remove/.test(new Error().stack);
+    const done = given.pop();
+    readdir(...given, removing ? (...found) => later(done, 1000 * slowRemoval, ...found) : done);
+  };
 }
 
 function beforeTest(earlierRuns) {

@@ -1,4 +1,4 @@
-"""Imposes what the system does not promise: its random bytes, the order of rows and files, and fine file times."""
+"""Imposes what the system does not promise: its random bytes, the order of rows and files, and their times."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any, Callable
 from .standin import StandIn
 
 _now = time.time_ns
+_sleep: Callable[[float], Any] = time.sleep
 _LAG = 10_000_000
 """Nanoseconds by which the file system's clock may be behind."""
 
@@ -31,6 +32,9 @@ def impose(condition: dict[str, Any]) -> None:
         _reverse_rows()
     if condition["listings"]:
         _sort_listings(reverse=condition["listings"] < 0)
+    if condition["slow_removal"]:
+        rmdir = os.rmdir
+        StandIn(os, "rmdir", lambda *args, **options: _sleep(condition["slow_removal"]) or rmdir(*args, **options))
     if condition["file_tick"]:
         for name in ("stat", "lstat", "fstat"):
             setattr(os, name, _coarse(getattr(os, name), round(1e9 * condition["file_tick"])))
