@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from flakefix_ci.domain.findings import Diagnosis, Reproduction
+from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.suites import Case, Inventory
 
@@ -76,4 +77,30 @@ class Editor:
 
     def compare_unordered(self, why: str) -> Iterable[Patch]:
         """Let the failing comparison ignore order."""
+        return ()
+
+    def finish_work(self, before: Statement, work: Statement, *, for_good: bool) -> Iterable[Patch]:
+        """Join or await what runs `work`, by a method of its own. `for_good`: it may be closed."""
+        return ()
+
+    def wait_until(self, check: Statement) -> Iterable[Patch]:
+        """Wait, with a deadline, until the check holds, in place of any sleep before it. The check stays as it is."""
+        return ()
+
+    def wait_for_server(self) -> Iterable[Patch]:
+        """Wait until a server answers, in place of the sleep after its start."""
+        return ()
+
+    def use_fake_timers(self) -> Iterable[Patch]:
+        return ()
+
+    def freeze_clock(self) -> Iterable[Patch]:
+        return ()
+
+    def set_file_time(self) -> Iterable[Patch]:
+        """Move the time of the file that the test rewrites."""
+        return ()
+
+    def use_own_path(self, name: str) -> Iterable[Patch]:
+        """Put the file of that name in a temporary folder of the test's own."""
         return ()

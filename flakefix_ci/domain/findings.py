@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.state import Leak
 from flakefix_ci.domain.trials import Execution, Uses
@@ -15,6 +16,14 @@ Nature = Literal[
     "unordered",  # results in no promised order
     "race",  # who gets somewhere first
     "chance",  # not known
+]
+Pattern = Literal[
+    "early check",  # the test looks before the work is done
+    "early removal",  # it removes a folder into which the work still writes
+    "two readings",  # of a clock
+    "hurry",  # it counts on its own code being quick
+    "arrival order",
+    "race",  # in the product
 ]
 Grade = Literal["forced", "statistical", "green-runs"]
 Outcome = Literal[
@@ -94,9 +103,15 @@ class Timing:
 
     slack: float
     """The least pause that was seen to fail the test, in seconds."""
-    fault_in: Literal["test", "product"] | None = None
+    pattern: Pattern | None = None
+    check: Statement | None = None
+    """The test's statement that comes too early."""
     passing: tuple[Step, ...] = ()
     failing: tuple[Step, ...] = ()
+
+    @property
+    def fault_in(self) -> Literal["test", "product"] | None:
+        return self.pattern and ("product" if self.pattern == "race" else "test")
 
 
 @dataclass(frozen=True)

@@ -197,7 +197,9 @@ class Bench:
         return _stopped(trial, refused) if refused and level == "changed" else replace(trial, refused=refused)
 
     def _needs_hooks(self, condition: Condition, watch: Watch) -> bool:
-        return "pause" in self.abilities and self.hooks.are_needed(condition, watch)
+        asked = {*condition.needs, *(["lines"] if watch.lines else []), *(["pause"] if watch.events else [])}
+        supplied = (asked - self.runner.abilities - {TIMES.name}) & self.abilities
+        return bool(supplied and condition.order)
 
     def _trial(
         self,
@@ -233,7 +235,7 @@ class Bench:
             trials = run(asked, patch)
         else:
             hooks = self.hooks.around(conditions[0].order[-1], patch)
-            counts_lines = watch.lines and "lines" in hooks.instrumenter.abilities
+            counts_lines = watch.lines and "lines" not in self.runner.abilities
             self._reset(code := patch.then(hooks.patch))
             with hooks.planned(conditions, record=watch.events or counts_lines):
                 trials = [hooks.read(trial, lane) for lane, trial in enumerate(run(asked, code))]

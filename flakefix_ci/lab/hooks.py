@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 
-from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.interruptions import Instrumenter
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.suites import Inventory
-from flakefix_ci.domain.trials import Watch
 from flakefix_ci.lab.instrumentation import Instrumentation, nearby
 from flakefix_ci.workspace.launch import plans_in
 from flakefix_ci.workspace.sandbox import Sandbox
@@ -25,11 +23,6 @@ class Hooks:
     @cached_property
     def instrumenter(self) -> Instrumenter | None:
         return next(filter(None, map(self._instrumenters, sorted(self._inventory.files))), None)
-
-    def are_needed(self, condition: Condition, watch: Watch) -> bool:
-        supplied = self.instrumenter.abilities if self.instrumenter else frozenset()
-        asked = {*condition.needs, *(["lines"] if watch.lines else []), *(["pause"] if watch.events else [])}
-        return bool(condition.order) and not supplied.isdisjoint(asked)
 
     def _find_files(self, test: str) -> list[str]:
         own, inventory = self._inventory.by_id[test].file, self._inventory

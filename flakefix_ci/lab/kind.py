@@ -134,6 +134,10 @@ class Kind:
         """The edits that may cure one of its causes, smallest first."""
         return ()
 
+    def advice(self, found: Reproduction) -> str:
+        """The kind of change that would cure it, for when no patch does."""
+        return ""
+
 
 def explain(kinds: Sequence[Kind], contrast: Contrast, base: Condition, failure: Execution) -> Explanation:
     return next(filter(None, (kind.explain(contrast, base, failure) for kind in kinds)), Explanation(INTERMITTENT))

@@ -6,6 +6,7 @@ from flakefix_ci.agents import HOW_TO_GET_ACCESS, provider
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Host
+from flakefix_ci.kinds import kind_of
 from flakefix_ci.repair.agents.cycles import try_agents
 from flakefix_ci.repair.examiner import Examiner
 from flakefix_ci.repair.job import Job
@@ -51,7 +52,13 @@ def _unfixed(job: Job, result: Result, remedies: bool, lacks_key: bool) -> Resul
     if result.diagnosis is None:
         return result
     why = "No remedy passed the proof." if result.attempts else "No remedy fits this cause."
-    sentences = [result.summary, why if remedies else "", *_out_of_reach(job, result)]
+    found = result.diagnosis.reproduction
+    sentences = [
+        result.summary,
+        why if remedies else "",
+        *_out_of_reach(job, result),
+        kind_of(found.cause).advice(found),
+    ]
     return replace(result, outcome="escalated", summary=" ".join(filter(None, sentences)))
 
 

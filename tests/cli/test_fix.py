@@ -67,7 +67,7 @@ def test_a_failing_report_leads_to_one_branch_and_leaves_the_users_work_alone(sh
     run_dir = Path(result["run_dir"])
     assert json.loads((run_dir / "result.json").read_text())["branch"] == result["branch"]
     assert read_events(run_dir)[-1]["event"] == "result"
-    assert "+def restore_tax_percent():" in (run_dir / "handoff.md").read_text()
+    assert "+@mock.patch.dict(pricing.TAX_PERCENT)" in (run_dir / "handoff.md").read_text()
     assert (run_dir / "fix.patch").read_text().strip() == git(shop, "diff", "main", result["branch"]).strip()
 
     again = result_of(shop, "fix", "total_includes_tax", status=0)

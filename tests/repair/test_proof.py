@@ -140,5 +140,5 @@ def test_two_polluters_with_a_leak_each_get_one_patch(tmp_path):
         result = reproduce(job)
         last = try_remedies(job, result.diagnosis, Examiner(job, result))[-1]
     assert last.proof
-    assert {b"restore_flags", b"restore_mode"} <= set(last.patch.edits[0].after.replace(b"(", b" ").split())
+    assert last.patch.edits[0].after.count(b"monkeypatch.set") == 2
     assert [check.status for check in last.checks if check.name.startswith("check:")] == ["passed", "not-run"]

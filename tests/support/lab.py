@@ -36,9 +36,9 @@ class Lab:
 
 
 @contextlib.contextmanager
-def open_lab(folder, files, *, command=PYTEST, reset="", checks=(), **settings):
+def open_lab(folder, files, *, command=PYTEST, reset="", checks=(), allowlist=(), **settings):
     repository = Repository.open(make_project(folder / "project", files))
-    suite = Suite(command=tuple(command), reset=reset, checks=checks)
+    suite = Suite(command=tuple(command), reset=reset, checks=checks, allowlist=allowlist)
     with (
         Sandbox(repository, repository.head()) as sandbox,
         open_bench(sandbox, suite, replace(Settings(greens=1), **settings)) as bench,

@@ -9,7 +9,7 @@ from typing import Any
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.edits import Editor
 from flakefix_ci.domain.factors import CLOCK, FILE_TICK, TIMEZONE, Factor
-from flakefix_ci.domain.findings import Cause
+from flakefix_ci.domain.findings import Cause, Reproduction
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.trials import Execution
 from flakefix_ci.kinds.clock import moments
@@ -85,11 +85,18 @@ class Clock(Kind):
     def remedies(self, editor: Editor) -> Iterable[Patch]:
         found = editor.context.reproduction
         passing = found.passing or Condition()
+        if found.cause == FILE_TIMES:
+            return editor.set_file_time()
         if found.cause == ZONE:
             return editor.pin_zone(passing[TIMEZONE] or "UTC")
         if clock := passing[CLOCK]:
             return editor.pin_clock(datetime.fromisoformat(clock).replace(microsecond=0, tzinfo=None))
         return ()
+
+    def advice(self, found: Reproduction) -> str:
+        if found.cause == FILE_TIMES:
+            return "Set the file's time, and do not count on the clock having ticked."
+        return "Correct the date arithmetic, in the product or the test, for the moment and zone that fail."
 
 
 def _now() -> datetime:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from flakefix_ci.domain.conditions import Condition
-from flakefix_ci.domain.findings import Cause
+from flakefix_ci.domain.findings import Cause, Reproduction
 from flakefix_ci.domain.interruptions import Interruption
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.suites import OUTSIDE
@@ -46,6 +46,9 @@ class Garbage(Kind):
             yield Challenge(
                 _collections(candidate.bench, candidate.reproduction.failing, candidate.patch), _MOST_PLACES
             )
+
+    def advice(self, found: Reproduction) -> str:
+        return "Close what is left open, so that nothing is left for the collector to finalise."
 
 
 def _collections(bench: Bench, condition: Condition, patch: Patch) -> Iterator[Condition]:

@@ -72,6 +72,11 @@ class Order(Kind):
             yield from editor.restore()
             yield from editor.unshare_any()
 
+    def advice(self, found: Reproduction) -> str:
+        if found.cause == BRITTLE:
+            return "Give the test its own set-up, in place of what it borrows."
+        return "Undo, in a teardown, what the earlier test leaves behind."
+
 
 def _other_orders(candidate: Candidate) -> Iterator[Challenge]:
     bench, diagnosis, dice, test = candidate.bench, candidate.diagnosis, candidate.dice, candidate.reproduction.test

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.edits import Editor
 from flakefix_ci.domain.factors import SECURE_SEED, SEED, SHUFFLE, TIMES, Factor
-from flakefix_ci.domain.findings import Cause
+from flakefix_ci.domain.findings import Cause, Reproduction
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.trials import Execution
 from flakefix_ci.lab.kind import Candidate, Challenge, Clues, Explanation, Kind, varied
@@ -55,6 +55,9 @@ class Random(Kind):
         passing = editor.context.reproduction.passing
         known = passing[SEED] if passing else None
         return editor.pin_seed([seed for seed in dict.fromkeys((known, *range(_SEEDS_TO_PIN))) if seed is not None])
+
+    def advice(self, found: Reproduction) -> str:
+        return "The replay draws the values that fail. Handle them in the product, or have the test rule them out."
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.edits import Editor
 from flakefix_ci.domain.factors import BUSY_PATHS, BUSY_PORTS, RIVALS
-from flakefix_ci.domain.findings import Cause
+from flakefix_ci.domain.findings import Cause, Reproduction
 from flakefix_ci.domain.interruptions import Interruption
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.trials import Execution, Uses
@@ -41,6 +42,14 @@ class Resource(Kind):
             yield Challenge(_meanwhile(candidate.bench, failing, candidate.patch), _MOST_PLACES)
         elif candidate.reproduction.cause == RESOURCE:
             yield Challenge(_taken(candidate.alone, candidate.uses), 10)
+
+    def remedies(self, editor: Editor) -> Iterator[Patch]:
+        found = editor.context.reproduction
+        for path in found.failing[BUSY_PATHS] or (found.uses.paths if found.failing.sets(RIVALS) else ()):
+            yield from editor.use_own_path(path.rstrip("/").rpartition("/")[2])
+
+    def advice(self, found: Reproduction) -> str:
+        return "Give the test a temporary folder of its own, or let the system choose its port."
 
 
 def _taken(base: Condition, uses: Uses) -> Iterator[Condition]:

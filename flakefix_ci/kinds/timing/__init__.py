@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.edits import Editor
 from flakefix_ci.domain.factors import CPU_LOAD, LATENCY, OVERSLEEP, SLOW_REMOVAL, THREAD_LAG
-from flakefix_ci.domain.findings import Cause, Failure, Reproduction
+from flakefix_ci.domain.findings import Cause, Failure, Pattern, Reproduction
+from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.domain.trials import Execution
 from flakefix_ci.kinds.timing.delays import HARSH, MILD, other_delays, slow_sleeps
@@ -20,6 +22,14 @@ from flakefix_ci.lab.sweep import Sweep, Turn
 
 TIMING = Cause("timing", "race")
 _LATE = re.compile(r"time[d ]?out|deadline|refused|not (yet|ready)|never|still|waiting|\brace\b", re.IGNORECASE)
+_REFUSED = re.compile(r"ECONNREFUSED|[Cc]onnection ?[Rr]efused")
+_ADVICE: dict[Pattern | None, str] = {
+    "early removal": "Stop or await the writer before the folder is removed.",
+    "two readings": "Freeze the clock, read it once, or compare with readings taken before and after.",
+    "hurry": "Drive the test with a fake clock, so that no real delay can change what it sees.",
+    "race": "This is a bug in the product, which a change to the test would only hide. Make the steps around the "
+    "paused line one step, as with a lock, or let them cope with either order.",
+}
 _FAR_LONGER = 0.8
 """Seconds: far past any slack that a sleep gives by chance, and within the second that waiting assertions allow."""
 _FRESH_SEARCH_SECONDS = 25
@@ -91,6 +101,27 @@ class Timing(Kind):
         yield Challenge(itertools.repeat(candidate.alone, 5), 1, 5)
         if "pause" in candidate.bench.abilities and candidate.reproduction.test != OUTSIDE:
             yield Challenge(filter(None, [_fresh_search(candidate)]), 1, fresh=True)
+
+    def remedies(self, editor: Editor) -> Iterator[Patch]:
+        """None hides a race in the product."""
+        found = editor.context.reproduction
+        if not (timing := found.timing):
+            return
+        if timing.pattern == "two readings":
+            yield from editor.freeze_clock()
+        elif timing.pattern == "hurry":
+            yield from editor.use_fake_timers()
+        elif timing.check and timing.pattern in ("early check", "early removal"):
+            removal = timing.pattern == "early removal"
+            yield from editor.finish_work(timing.check, found.failing.edits[0].before, for_good=removal)
+            if _REFUSED.search(found.failure.message):
+                yield from editor.wait_for_server()
+            elif not removal:
+                yield from editor.wait_until(timing.check)
+
+    def advice(self, found: Reproduction) -> str:
+        pattern = found.timing.pattern if found.timing else None
+        return _ADVICE.get(pattern, "Wait for the event itself, with a deadline, and not for a length of time.")
 
 
 def _fresh_search(candidate: Candidate) -> Condition | None:

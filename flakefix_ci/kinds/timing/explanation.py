@@ -5,24 +5,24 @@ import math
 import re
 import time
 from dataclasses import replace
-from typing import Literal
 
 from flakefix_ci.domain.comparisons import is_reordering
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import OutOfTime
 from flakefix_ci.domain.factors import SLOW_REMOVAL
-from flakefix_ci.domain.findings import Reproduction, Step, Timing
+from flakefix_ci.domain.findings import Pattern, Reproduction, Step, Timing
 from flakefix_ci.domain.interruptions import Event, Interruption, Statement
 from flakefix_ci.domain.rules import excerpt
 from flakefix_ci.domain.trials import Execution, Watch
 from flakefix_ci.lab.notebook import Notebook
-from flakefix_ci.lab.recording import Recording
+from flakefix_ci.lab.recording import Recording, steps_of
 from flakefix_ci.lab.wording import describe
 
 _BISECTIONS = 5
 _SLACK_SECONDS = 6.0
 _INSTANT = 0.002
 _MOST_STEPS = 8
+_REMOVAL = re.compile(r"\b(rm\w*|remove\w*|rimraf|cleanup)\b")
 _FAILS_OUTRIGHT = re.compile(r"^(raise|throw)\b|\b(Errorf?|Fatalf?|fail)\(")
 
 
@@ -38,10 +38,11 @@ def explained(book: Notebook, found: Reproduction, passing: Recording | None) ->
         trial = book.run(found.failing, watch=Watch(events=True))
         failing = Recording(trial.events, book.bench.inventory.by_id[book.test].file)
         if book.judge(trial) == "fails" and (account := _account(failing, found.failing, found.failure)):
-            fault_in, why = account
+            pattern, why = account
+            check = _early_statement(failing, pattern, found.failure)
             steps = (_steps(each, pause, found.failure) if each else () for each in (passing, failing))
             summary = f"Fails {describe(_shortened(found.failing, slack))}: {why}"
-            found = replace(found, summary=summary, timing=Timing(slack, fault_in, *steps))
+            found = replace(found, summary=summary, timing=Timing(slack, pattern, check, *steps))
     return found
 
 
@@ -74,7 +75,7 @@ def _failing_event(recording: Recording, failure: Execution) -> Event | None:
     return next((each for each in reversed(events) if each.statement.line == line), None)
 
 
-def _account(run: Recording, failing: Condition, failure: Execution) -> tuple[Literal["test", "product"], str] | None:
+def _account(run: Recording, failing: Condition, failure: Execution) -> tuple[Pattern, str] | None:
     pause = failing.edits[0]
     began, ended = (
         next((each for each in run.events if each.statement == pause.before and each.mark == mark), None)
@@ -83,28 +84,38 @@ def _account(run: Recording, failing: Condition, failure: Execution) -> tuple[Li
     if began is None:
         return None
     if failing.sets(SLOW_REMOVAL):
-        return "test", "the test removes a folder without waiting for that, which still writes into it."
+        return "early removal", "the test removes a folder without waiting for that, which still writes into it."
     check = _failing_event(run, failure)
     shown = _condition_of(run, check) if check else None
     where = f"{excerpt(shown.text.removesuffix(' {'), 80)} at {shown}" if shown else "its end"
     if is_reordering(f"{failure.message}\n{failure.details}"):
-        return "test", f"the results then come in another order, and {where} expects just one."
+        return "arrival order", f"the results then come in another order, and {where} expects just one."
     readings = [each.event for each in run.visits if each.statement.reads_clock]
     before = [each for each in readings if each.seconds < began.seconds and each.statement != pause.before]
     later = [each for each in readings if each.statement == pause.before or each.seconds > began.seconds]
     if before and later and not run.is_beside(began):
         first, second = before[-1].statement, later[0].statement
         in_test = run.file in (first.path, second.path, pause.before.path) or first.path != second.path
-        return "test" if in_test else "product", f"the clock moves on between its readings at {first} and {second}."
+        return (
+            "two readings" if in_test else "race",
+            f"the clock moves on between its readings at {first} and {second}.",
+        )
     if not run.is_beside(began) and (pause.before.top or pause.before.path == run.file):
-        return "test", f"the test counts on getting past that line in time, and {where} fails if it does not."
+        return "hurry", f"the test counts on getting past that line in time, and {where} fails if it does not."
     if run.is_beside(began) and _overtakes(run, check, began, ended):
-        return "test", f"the test gets to {where} without waiting for that."
+        return "early check", f"the test gets to {where} without waiting for that."
     if not run.is_beside(began) and all(each.actor in run.own for each in run.events):
-        return "test", f"the test counts on that code being quick, and {where} fails if it is not."
+        return "hurry", f"the test counts on that code being quick, and {where} fails if it is not."
     if check is None:
         return None
-    return "product", f"the test waits for that, and still {where} fails. This points to a race in the product."
+    return "race", f"the test waits for that, and still {where} fails. This points to a race in the product."
+
+
+def _early_statement(run: Recording, pattern: Pattern, failure: Execution) -> Statement | None:
+    if pattern == "early removal":
+        return next((each for each in reversed(steps_of(run)) if _REMOVAL.search(each.text)), None)
+    check = _failing_event(run, failure)
+    return _condition_of(run, check) if check else None
 
 
 def _condition_of(run: Recording, check: Event) -> Statement:

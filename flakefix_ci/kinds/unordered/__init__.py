@@ -6,7 +6,7 @@ from flakefix_ci.domain.comparisons import is_reordering
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.edits import Editor
 from flakefix_ci.domain.factors import HASH_SEED, LISTINGS, REVERSED_ROWS, TIMES
-from flakefix_ci.domain.findings import Cause
+from flakefix_ci.domain.findings import Cause, Reproduction
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.trials import Execution
 from flakefix_ci.lab.kind import Candidate, Challenge, Clues, Explanation, Kind, varied
@@ -55,6 +55,9 @@ class Unordered(Kind):
         if editor.context.reproduction.cause == UNORDERED:
             return editor.compare_unordered("Nothing promises the order of these results.")
         return editor.compare_unordered("The order differs with the hash seed, and so from one process to the next.")
+
+    def advice(self, found: Reproduction) -> str:
+        return "Compare without order, or have the product promise one."
 
 
 KIND = Unordered()

@@ -36,7 +36,7 @@ def field(node: Node | None, name: str) -> Node | None:
 
 
 class TreeHooks:
-    abilities: ClassVar[frozenset[str]] = frozenset({"pause", "collect"})
+    abilities: ClassVar[frozenset[str]] = frozenset({"pause", "collect", "lines"})
     grammars: ClassVar[Mapping[str, str]]
     functions: ClassVar[frozenset[str]]
     blocks: ClassVar[frozenset[str]]

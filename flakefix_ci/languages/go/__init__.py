@@ -27,6 +27,7 @@ LANGUAGE = Language(
             image="golang:1",
         ),
     ),
+    editor=f"{__name__}.edits:GoEditor",
     instrumenter=f"{__name__}.hooks:GoHooks",
     rules={".go": f"{__name__}.dialect:RULES"},
 )

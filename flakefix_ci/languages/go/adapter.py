@@ -60,7 +60,7 @@ class _Package:
 
 
 class Go(CommandRunner):
-    abilities = FROM_OUTSIDE | {"order", "twice", "shuffle", "outside"}
+    abilities = FROM_OUTSIDE | {"order", "twice", "shuffle", "outside", "lines"}
 
     def __init__(self, launcher: Launcher) -> None:
         super().__init__(launcher)

@@ -18,7 +18,7 @@ _LATER = re.compile(r"\b(setTimeout|setImmediate)$|\.then$")
 
 
 class JavaScriptHooks(TreeHooks):
-    abilities = frozenset({"pause"})
+    abilities = frozenset({"pause", "lines"})
     grammars = GRAMMARS
     functions = _CLOSURES | words("function_declaration method_definition generator_function_declaration")
     blocks = words("statement_block switch_case switch_default")

@@ -30,6 +30,7 @@ LANGUAGE = Language(
             report="**/target/surefire-reports/TEST-*.xml",
         ),
     ),
+    editor=f"{__name__}.edits:JvmEditor",
     instrumenter=f"{__name__}.hooks:JvmHooks",
     rules={".java": f"{__name__}.dialect:JAVA_RULES", ".kt": f"{__name__}.dialect:KOTLIN_RULES"},
 )

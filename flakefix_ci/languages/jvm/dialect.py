@@ -59,7 +59,10 @@ JAVA = Dialect(
             r"assertTrue(\1.isCompletedExceptionally())",
         ),
     ),
-    unordered=((r"\.containsExactlyInAnyOrder", ".containsExactly"), (r"\.sorted\(\)", "")),
+    unordered=(
+        (r"\.containsExactlyInAnyOrder", ".containsExactly"),
+        (r"\.stream\(\)\.sorted\(\)\.toList\(\)|\.sorted\(\)", ""),
+    ),
     pins={
         "seed": r"(\w+\.)*(Random|SplittableRandom|setSeed)\(\w",
         "clock": r"Clock\.fixed\( | .*\.setCurrentMillisFixed\(",

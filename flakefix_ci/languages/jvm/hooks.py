@@ -18,7 +18,7 @@ _RANDOM = r"\b(new )?(java\.util\.)?Random\(\)|\bMath\.random\(\)|\b(java\.util\
 
 
 class JvmHooks(TreeHooks):
-    abilities = TreeHooks.abilities | {SEED.name, "lines"}
+    abilities = TreeHooks.abilities | {SEED.name}
     grammars: ClassVar = {".java": "tree_sitter_java:language", ".kt": "tree_sitter_kotlin:language"}
     functions = words(
         "method_declaration constructor_declaration lambda_expression function_declaration lambda_literal"

@@ -21,6 +21,7 @@ class PythonHooks(TreeHooks):
     abilities = TreeHooks.abilities | {"meanwhile"}
     grammars: ClassVar = {".py": "tree_sitter_python:language"}
     functions = words("function_definition lambda")
+    blocks = words("block")
     clock = r"\b(time(_ns)?|(utc)?now|today|monotonic|perf_counter)\("
 
     def is_top(self, function: Node) -> bool:

@@ -29,6 +29,7 @@ LANGUAGE = Language(
             needs="Add rspec_junit_formatter to the Gemfile.",
         ),
     ),
+    editor=f"{__name__}.edits:RubyEditor",
     instrumenter=f"{__name__}.hooks:RubyHooks",
     rules={".rb": f"{__name__}.dialect:RULES"},
 )

@@ -26,7 +26,7 @@ from flakefix_ci.languages.common.runner import (
 from flakefix_ci.process import Finished
 from flakefix_ci.workspace.launch import Launcher, split_assignments
 
-_BY_THE_PROBE = {"order", "twice", "shuffle", "imports", "outside"}
+_BY_THE_PROBE = {"order", "twice", "shuffle", "imports", "outside", "lines"}
 _BY_THE_SURROUNDINGS = {"seed", "secure_seed", "slow_removal", "clock", "oversleep", "thread_lag", "uses"}
 # Options whose next word is no spec file.
 _VALUED = re.compile(r"-[IrOfotePE]|--(require|options|format|out|tag|example\S*|\S*pattern|default-path|order|seed)")

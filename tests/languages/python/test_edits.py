@@ -1,5 +1,6 @@
 """For each kind of leak: the lab names it, and the first remedy that cures it passes the static guards."""
 
+import re
 import textwrap
 
 import pytest
@@ -171,7 +172,8 @@ def lab(tmp_path_factory):
         yield lab
 
 
-def remedy(lab, kind, failing, passing):
+def remedy(lab, kind, failing, passing, brief=False):
+    """The first that cures; unless `brief`, the first of those that write a teardown."""
     bench, test = lab.bench, failing.order[-1]
     trial = bench.run(failing, watch=Watch(uses=kind == "clock"), fresh=False)
     assert trial.failed(test)
@@ -181,7 +183,12 @@ def remedy(lab, kind, failing, passing):
     allowlist = Allowlist()
 
     def cures(patch):
-        return bench.run(failing, patch).passed(test)
+        wanted = (
+            brief
+            or kind != "victim"
+            or not re.search(rb"patch.dict|_(polluter|closed)\(monkeypatch", patch.edits[0].after)
+        )
+        return wanted and bench.run(failing, patch).passing == set(failing.order)
 
     patch = next(filter(cures, propose(Context(diagnosis, bench.inventory, bench.read, allowlist.is_test, cures))))
     checks = inspect_patch(
@@ -193,14 +200,14 @@ def remedy(lab, kind, failing, passing):
     )
     assert [check for check in checks if check.status != "passed"] == []
     [edit] = patch.edits
-    assert edit.after.count(b"# ") > edit.before.count(b"# "), "it says why"
+    assert brief or edit.after.count(b"# ") > edit.before.count(b"# "), "it says why"
     return diagnosis, patch, edit.after.decode()
 
 
-def victim(lab, *names):
+def victim(lab, *names, brief=False):
     order = tuple(map(lab.id, names))
     kind = "second-run" if order[0] == order[1] else "victim"
-    return remedy(lab, kind, Condition(order, lab.bench.every_file), Condition(order[1:]))
+    return remedy(lab, kind, Condition(order, lab.bench.every_file), Condition(order[1:]), brief)
 
 
 @pytest.mark.parametrize("name", LEAKS)
@@ -209,6 +216,21 @@ def test_a_leak_is_named_and_restored_at_its_source(lab, name):
     assert [leak.label for leak in diagnosis.leaks] == [LEAKS[name][2]]
     assert ")\ndef test_polluter():" in text
     assert text.endswith(f"\n\n\ndef test_victim():\n    assert {LEAKS[name][1]}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("global", "monkeypatch.setattr(shop, 'MODE', 'test')"),
+        ("added", "monkeypatch.setattr(shop.settings, 'debug', True, raising=False)"),
+        ("nested", "monkeypatch.setitem(shop.ROWS[0], 'name', 'b')"),
+        ("environment", "monkeypatch.setenv('MODE', 'x')"),
+        ("folder", "monkeypatch.chdir('/')"),
+    ],
+)
+def test_the_line_that_leaks_is_changed_first(lab, name, line):
+    *_, text = victim(lab, f"test_{name}.py::test_polluter", f"test_{name}.py::test_victim", brief=True)
+    assert f"def test_polluter(monkeypatch):\n    {line}\n\n\ndef test_victim():" in text
 
 
 def test_the_patch_keeps_to_the_files_style(lab):

@@ -220,6 +220,8 @@ def second_chances(old: Source, new: Source, nature: Nature | None) -> Iterator[
             continue
         if any(whole(dialect.assertions, each.callee) for each in (call, chain_end(call))) or new.has(call, "reading"):
             continue
+        if whole(dialect.locks, call.callee) or call.name.lower().endswith("unlock"):  # a poll may need the lock
+            continue
         work = is_statement(once[key]) and not is_failure(new, call)
         for frame in _repeaters(new, call)[:1]:
             gambles = (nature in _NOT_BY_WAITING or not waits(new, frame)) and _decides(frame)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from flakefix_ci.domain.edits import Editor
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.languages.javascript.edits.reset import reset_shared_values
 from flakefix_ci.languages.javascript.edits.restore import restore_leaks
+from flakefix_ci.languages.javascript.edits.waits import Waits
 
 
-class JavaScriptEditor(Editor):
+class JavaScriptEditor(Waits):
     @property
     def _has_hooks(self) -> bool:
         return bool(self.context.inventory.packages & {"jest", "vitest"})

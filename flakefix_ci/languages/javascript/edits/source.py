@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
-from flakefix_ci.domain.patches import Edit
+from flakefix_ci.languages.common.editing import Text
 from flakefix_ci.languages.javascript.grammar import parse
 from flakefix_ci.syntax.parsing import descendants, text
 
@@ -37,16 +37,11 @@ class Import:
         return [text(each) for each in self.braces.named_children if each.type != "comment"]
 
 
-class Source:
+class Source(Text):
     def __init__(self, path: str, content: bytes) -> None:
-        self.path, self.content = path, content
-        self.root = parse(path, content)
-        self._changes: list[tuple[int, int, str]] = []
-        self._newline = "\r\n" if b"\r\n" in content else "\n"
-        indent = re.search(rb"\{\s*\n([ \t]+)\S", content)
-        self._indent = indent[1].decode() if indent else "  "
+        super().__init__(path, content, parse(path, content))
         statements = [each for each in self.root.named_children if each.type == "expression_statement"]
-        self._semicolons = not statements or text(statements[0]).endswith(";")
+        self.semicolons = not statements or text(statements[0]).endswith(";")
 
     @property
     def imports(self) -> list[Import]:
@@ -80,24 +75,28 @@ class Source:
             wanted += "Value"
         return wanted
 
-    def replace(self, node: Node, new: str) -> None:
-        self._changes.append((node.start_byte, node.end_byte, new))
-
     def add_names(self, where: Import, names: Sequence[str]) -> None:
         members = [each for each in where.braces.named_children if each.type != "comment"]
         if not members:
             return
         one_line = where.braces.start_point.row == members[0].start_point.row
-        comma = ", " if one_line else f",{self._newline}{self._indent}"
+        comma = ", " if one_line else f",{self.newline}{self.indent}"
         in_order = where.names == sorted(where.names)
         for name in sorted(set(names) - set(where.names)):
             if later := next((each for each in members if in_order and text(each) > name), None):
-                self._changes.append((later.start_byte, later.start_byte, name + comma))
+                self.changes.append((later.start_byte, later.start_byte, name + comma))
             else:
-                self._changes.append((members[-1].end_byte, members[-1].end_byte, comma + name))
+                self.changes.append((members[-1].end_byte, members[-1].end_byte, comma + name))
 
     def add_hook(
-        self, block: Node, hook: str, body: Sequence[str], *, saving: Sequence[str] = (), after: int = 0
+        self,
+        block: Node,
+        hook: str,
+        body: Sequence[str],
+        *,
+        saving: Sequence[str] = (),
+        after: int = 0,
+        why: bool = True,
     ) -> None:
         """Put it before the block's first test from the byte `after` on. Lines end in `;` wherever one may stand."""
         anchor = next((each for each in _tests(block) if each.start_byte >= after), None)
@@ -110,25 +109,19 @@ class Source:
         lines = [
             *saving,
             *([""] if saving else []),
-            _WHY,
+            *([_WHY] if why else []),
             f"{hook}(() => {{",
-            *(self._indent + line for line in body),
+            *(self.indent + line for line in body),
             "});",
             "",
         ]
-        lines = [line if self._semicolons else line.removesuffix(";") for line in lines]
-        addition = "".join((line and margin + line) + self._newline for line in lines).removeprefix(margin) + margin
-        self._changes.append((anchor.start_byte, anchor.start_byte, addition))
+        lines = [line if self.semicolons else line.removesuffix(";") for line in lines]
+        addition = "".join((line and margin + line) + self.newline for line in lines).removeprefix(margin) + margin
+        self.changes.append((anchor.start_byte, anchor.start_byte, addition))
         used = [hook, *(api for api in ("vi", "jest") if any(line.startswith(f"{api}.") for line in body))]
         frameworks = [each for each in self.imports if each.module in _FRAMEWORKS]
         for framework in frameworks[:1]:
             self.add_names(framework, [name for name in used if all(name not in each.names for each in frameworks)])
-
-    def edits(self) -> tuple[Edit, ...]:
-        content = self.content
-        for start, end, new in reversed(sorted(self._changes, key=lambda change: change[0])):  # noqa: C413 (ties)
-            content = content[:start] + new.encode() + content[end:]
-        return (Edit(self.path, self.content, content),) if self._changes else ()
 
 
 def _tests(block: Node) -> list[Node]:

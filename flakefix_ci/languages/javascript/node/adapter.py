@@ -44,7 +44,7 @@ _MOCKING = re.compile(rb"mock|spy|stub|\.fn\b|BeenCalled", re.IGNORECASE)
 class NodeRunner(CommandRunner):
     name: str
     """Also that of its file in the probe."""
-    abilities = ABILITIES | {"uses", SECURE_SEED.name, FILE_TICK.name, SLOW_REMOVAL.name}
+    abilities = ABILITIES | {"uses", "lines", SECURE_SEED.name, FILE_TICK.name, SLOW_REMOVAL.name}
 
     def __init__(self, launcher: Launcher) -> None:
         super().__init__(launcher)

@@ -4,22 +4,25 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import chain
 
-from flakefix_ci.domain.edits import Editor
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.languages.python.edits.clock import pin_clock
+from flakefix_ci.languages.python.edits.one_line import in_one_line
 from flakefix_ci.languages.python.edits.own_setup import own_setup
 from flakefix_ci.languages.python.edits.pins import pin_seed, pin_zone
 from flakefix_ci.languages.python.edits.restore import copy_parameter, restore_state
 from flakefix_ci.languages.python.edits.scope import narrow_any_scope, narrow_scope
 from flakefix_ci.languages.python.edits.unordered import ignore_order
+from flakefix_ci.languages.python.edits.waits import Waits
+
+_AN_ORDINARY_NOON = datetime(2024, 6, 12, 12)
 
 
-class PythonEditor(Editor):
+class PythonEditor(Waits):
     def unshare(self) -> Iterable[Patch]:
         return chain(copy_parameter(self.context), narrow_scope(self.context))
 
     def restore(self) -> Iterable[Patch]:
-        return restore_state(self.context)
+        return chain(in_one_line(self.context), restore_state(self.context))
 
     def unshare_any(self) -> Iterable[Patch]:
         return narrow_any_scope(self.context)
@@ -32,6 +35,9 @@ class PythonEditor(Editor):
 
     def pin_clock(self, moment: datetime) -> Iterable[Patch]:
         return pin_clock(self.context, moment)
+
+    def freeze_clock(self) -> Iterable[Patch]:
+        return pin_clock(self.context, _AN_ORDINARY_NOON)
 
     def pin_zone(self, zone: str) -> Iterable[Patch]:
         return pin_zone(self.context, zone)

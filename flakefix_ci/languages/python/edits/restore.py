@@ -38,7 +38,7 @@ def restore_state(context: Context) -> Iterator[Patch]:
     diagnosis = context.diagnosis
     if not 0 < len(diagnosis.leaks) <= _MOST_PIECES:
         return
-    restorer = _Restorer(context)
+    restorer = Restorer(context)
     writers, polluters = restorer.functions(diagnosis.writers), restorer.functions(diagnosis.polluters)
     if diagnosis.reproduction.harms_itself and len(writers) > _MOST_FUNCTIONS:
         polluters = [context.target]
@@ -69,7 +69,7 @@ def _reset_after_file(source: Source, cases: Sequence[Case], name: str, why: str
     _after_file(source, cases, name, why, [replace(each, save=(), restore=each.reset) for each in found])
 
 
-class _Restorer:
+class Restorer:
     def __init__(self, context: Context) -> None:
         self.context, self.leaks = context, context.diagnosis.leaks
         self.victim = short_name(context.target)
@@ -106,7 +106,7 @@ class _Restorer:
             when = "after " + (" and ".join(names) if len(names) <= _MOST_FUNCTIONS else f"{len(names)} other tests")
         return f"{self.victim} fails {when}, and passes there once {self.state} is put back."
 
-    def _patch(self, draft: Draft, title: str) -> Patch:
+    def patch(self, draft: Draft, title: str) -> Patch:
         caution = ""
         failure = self.context.reproduction.failure
         if (file := failure.raised_in) and not (self.context.editable(file) or self.context.is_test(file)):
@@ -122,10 +122,10 @@ class _Restorer:
             here = [case for case in cases if case.file == file]
             wrap(draft[file], here, self.name, self._why, undoings(self.leaks, draft[file]))
         who = short_name(cases[0]) if len(cases) == 1 else "the tests that change it"
-        return self._patch(draft, f"Restore {self._brief} {when.format(who)}")
+        return self.patch(draft, f"Restore {self.brief} {when.format(who)}")
 
     @property
-    def _brief(self) -> str:
+    def brief(self) -> str:
         label = self._label(self.leaks[0])
         return label if len(label) <= 32 else subject(self.leaks[0])
 
@@ -140,7 +140,7 @@ class _Restorer:
         for each in found:
             if each.fixture:
                 source.add_parameter(target.names, annotations.parameter(source, each.fixture))
-        return self._patch(draft, f"Reset {self._brief} before {self.victim}")
+        return self.patch(draft, f"Reset {self.brief} before {self.victim}")
 
     def from_import(self) -> Patch:
         draft, target = Draft(self.context.read), self.context.target
@@ -154,7 +154,7 @@ class _Restorer:
         source.prepend(target.names, source.parse(wrapping.reset_text(why, resets)))
         for line in (line for each in found for line in each.save):
             source.add_definition(source.parse(f"{line}\n")[0], before=target.names[0])
-        return self._patch(draft, f"Put back {self._brief} before {self.victim}")
+        return self.patch(draft, f"Put back {self.brief} before {self.victim}")
 
     def in_conftest(self, cases: Sequence[Case]) -> Patch:
         folder = posixpath.commonpath([posixpath.dirname(case.file) for case in cases])
@@ -162,7 +162,7 @@ class _Restorer:
         source = draft[posixpath.join(folder, "conftest.py")]
         source.annotated |= draft[self.context.target.file].annotated
         wrapping.around_file(source, self.name, self._why, undoings(self.leaks, source))
-        return self._patch(draft, f"Restore {self._brief} after each test")
+        return self.patch(draft, f"Restore {self.brief} after each test")
 
 
 def copy_parameter(context: Context) -> Iterator[Patch]:

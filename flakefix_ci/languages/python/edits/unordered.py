@@ -1,5 +1,7 @@
 """Lets a comparison ignore an order that comes from a set."""
 
+import ast
+import contextlib
 from collections.abc import Iterator
 
 import libcst as cst
@@ -43,7 +45,8 @@ def _unordered(statement: cst.BaseSmallStatement) -> cst.CSTNode:
     if isinstance(statement, cst.Assert):
         test = cst.ensure_type(statement.test, cst.Comparison)
         left, right = (
-            cst.parse_expression(f"sorted({code(side)})") for side in (test.left, test.comparisons[0].comparator)
+            side if _is_sorted(side) else cst.parse_expression(f"sorted({code(side)})")
+            for side in (test.left, test.comparisons[0].comparator)
         )
         return statement.with_changes(
             test=test.with_changes(left=left, comparisons=[test.comparisons[0].with_changes(comparator=right)])
@@ -52,3 +55,9 @@ def _unordered(statement: cst.BaseSmallStatement) -> cst.CSTNode:
     return statement.with_changes(
         value=call.with_changes(func=call.func.with_changes(attr=cst.Name("assertCountEqual")))
     )
+
+
+def _is_sorted(side: cst.BaseExpression) -> bool:
+    with contextlib.suppress(ValueError, TypeError):
+        return isinstance(side, cst.List) and (items := ast.literal_eval(code(side))) == sorted(items)
+    return False

@@ -27,7 +27,7 @@ _CALMING_OPTIONS = {
 
 class Pytest:
     abilities = frozenset(factor.name for factor in FACTORS).union(
-        ("order", "imports", "twice", "swap", "uses", "suspects", "plain")
+        ("order", "imports", "twice", "swap", "uses", "lines", "suspects", "plain")
     )
 
     def __init__(self, launcher: Launcher) -> None:

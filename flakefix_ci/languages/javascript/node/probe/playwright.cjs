@@ -17,11 +17,21 @@ function after(object, method, then) {
   };
 }
 
+/** Runs in the page, whose scripts have hooks if they are served from the scratch copy. */
+function reportLines() {
+  const seen = new Set();
+  globalThis._ffx = { at: (point) => seen.has(point) || (seen.add(point), globalThis._ffxReached(point)), due: () => false };
+}
+
 async function prepareContext(context) {
   const { seed, clockOffset, oversleep, lag } = plan.surroundings;
   if (seed !== null || clockOffset !== null || oversleep || lag) {
     const surroundings = JSON.stringify({ ...plan.surroundings, root: null, testFiles: [] });
     await context.addInitScript(`(${impose})(globalThis, ${surroundings})`);
+  }
+  if (plan.watch.lines && globalThis._ffx) {
+    await context.exposeFunction('_ffxReached', globalThis._ffx.at);
+    await context.addInitScript(`(${reportLines})()`);
   }
   if (plan.latency) {
     await context.route('**/*', async (route) => {

@@ -1,0 +1,152 @@
+"""Waits for a result or a writer, and takes real time out of a test."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tree_sitter import Node
+
+from flakefix_ci.domain.interruptions import Statement
+from flakefix_ci.domain.patches import Patch
+from flakefix_ci.languages.common.editing import Text, TreeEditor, operand
+from flakefix_ci.languages.common.hooks import field
+from flakefix_ci.languages.javascript.edits.source import Source
+from flakefix_ci.languages.javascript.hooks import JavaScriptHooks
+from flakefix_ci.syntax.parsing import descendants, text
+
+_DEADLINE = 4000
+"""Milliseconds: just within the runners' default limit for a test."""
+_NAP = "await new Promise((resolve) => setTimeout(resolve, 10));"
+_EXPECTATION = re.compile(r"expect\((.+?)\)\.(to\w+)\((.*)\);?", re.DOTALL)
+_PENDING = {
+    "toBe": "{subject} !== {value}",
+    "toBeTruthy": "!{subject}",
+    "toBeFalsy": "{subject}",
+    "toBeDefined": "{subject} === undefined",
+    "toHaveLength": "{subject}.length !== {value}",
+    "toContain": "!{subject}.includes({value})",
+    "toHaveBeenCalled": "{subject}.mock.calls.length === 0",
+    "toHaveBeenCalledWith": "{subject}.mock.calls.length === 0",
+    "toHaveBeenCalledTimes": "{subject}.mock.calls.length < {value}",
+}
+_FINISHERS, _CLOSERS = ("flush", "drain", "idle", "settled", "whenIdle"), ("close", "stop", "dispose", "end")
+
+
+class Waits(TreeEditor):
+    syntax = JavaScriptHooks()
+    sleep = (
+        r"await (?:(?:sleep|pause|delay|wait|timeout|setTimeout)\(([\w *]+)\)"
+        r"|new Promise\(.*setTimeout\(\w+, ([\w *]+)\)\W*);?"
+    )
+    binding = r"(?:const|let) (\w+) = (.+?);?"
+
+    @property
+    def api(self) -> str:
+        return "vi" if "vitest" in self.context.inventory.packages else "jest"
+
+    def open(self, path: str) -> Source:
+        return Source(path, self.context.read(path) or b"")
+
+    @property
+    def test_name(self) -> str:
+        return f"“{super().test_name}”"
+
+    def finished(self, source: Text) -> bytes:
+        """Without a helper for sleeping that nothing calls any more."""
+        after = Source(source.path, source.changed())
+        for statement in after.root.named_children:
+            found = re.match(r"(?:const|(?:async )?function) (\w+)", text(statement))
+            unused = found and len(re.findall(rb"\b%b\b" % found[1].encode(), after.content)) == 1
+            if found and unused and "setTimeout" in text(statement) and source.content.count(found[1].encode()) > 1:
+                after.replace_lines(statement)
+        used = ["vi"] if re.search(rb"\bvi\.", after.content) else []
+        for framework in [each for each in after.imports if each.module == "vitest"][:1]:
+            after.add_names(framework, used)
+        return after.changed()
+
+    def put_before(self, source: Text, node: Node, lines: Sequence[str], *, in_place_of: Node | None) -> None:
+        super().put_before(source, node, _ended(source, lines), in_place_of=in_place_of)
+
+    def allow_waiting(self, source: Text, function: Node) -> None:
+        if function.children and function.children[0].type != "async":
+            source.insert(function.start_byte, "async ")
+
+    def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
+        if not (found := _EXPECTATION.fullmatch(code := self.inlined(text(check), between))):
+            return
+        own = re.search(rb"import \{[^}]*\bwaitFor\b[^}]*\} from .@testing-library", source.content)
+        if (own or self.api == "vi") and "\n" not in code and "await " not in code:
+            helper = "waitFor" if own else "vi.waitFor"
+            yield [f"await {helper}(() => {code.rstrip(';')}, {{ timeout: {_DEADLINE} }});"]
+            return
+        subject, matcher, value = operand(found[1]), found[2], found[3]
+        pending = _PENDING.get(matcher, "").format(subject=subject, value=value)
+        expected = [each for each in descendants(check) if each.type == "array" and text(each) == value]
+        if matcher in ("toEqual", "toStrictEqual"):
+            items = sum(not each.is_extra for each in expected[0].named_children) if expected else 0
+            pending = f"{subject}.length < {items}" if items else "" if value[:1] in "[{" else f"{subject} !== {value}"
+        if pending:
+            loop = f"while ({pending} && Date.now() < deadline) {{"
+            yield [f"const deadline = Date.now() + {_DEADLINE};", loop, f"\t{_NAP}", "}"]
+
+    def finish_work(self, before: Statement, work: Statement, *, for_good: bool) -> Iterator[Patch]:
+        product = (self.context.read(work.path) or b"").decode(errors="replace")
+        methods = [
+            x for x in (*_FINISHERS, *(_CLOSERS if for_good else ())) if re.search(rf"\b{x}\(\)[^;\n]*\{{", product)
+        ]
+        made = re.findall(r"(\w+) = (?:await )?(?:new )?(\w+)\(", text(self.open(before.path).root))
+        for owner in dict.fromkeys(
+            name for name, maker in made if re.search(rf"(class|function|const) {maker}\b", product)
+        ):
+            for method in methods:
+                source = self.open(before.path)
+                if node := self.statement_at(source, before.line):
+                    sleep = None if for_good else self.sleep_before(node)[0]
+                    self.put_before(source, node, [f"await {owner}.{method}();"], in_place_of=sleep)
+                    self.allow_waiting(source, self.function_around(node))
+                    yield self.patch(source, "finish-work", f"Wait for {owner} to {method} in {self.test_name}")
+
+    def use_fake_timers(self) -> Iterator[Patch]:
+        for opened, node in self.failing_statement() if self.context.inventory.packages & {"jest", "vitest"} else ():
+            source, function = self.open(opened.path), node
+            while function.parent and not self.syntax.is_top(function):
+                function = function.parent
+            if not (statements := self.statements(function)):
+                return
+            source.add_before(statements[0], _ended(source, [f"{self.api}.useFakeTimers();"]))
+            for each in statements:
+                if found := re.fullmatch(self.sleep, text(each), re.DOTALL):
+                    advance = f"await {self.api}.advanceTimersByTimeAsync({found[1] or found[2]});"
+                    source.replace(each, _ended(source, [advance])[0])
+            if b"useRealTimers" not in source.content:
+                block = source.blocks(self.context.target.names[:-1])[-1]
+                source.add_hook(block, "afterEach", [f"{self.api}.useRealTimers();"], why=False)
+            yield self.patch(source, "fake-timers", f"Use fake timers in {self.test_name}")
+
+    def freeze_clock(self) -> Iterator[Patch]:
+        return self.use_fake_timers()
+
+    def compare_unordered(self, why: str) -> Iterator[Patch]:
+        for source, node in self.failing_statement():
+            arrays = (x for x in descendants(node) if x.type == "array" and x.parent and x.parent.type == "arguments")
+            found, expected = _EXPECTATION.fullmatch(text(node)), next(arrays, None)
+            if not (found and expected and expected.named_children and found[2] in ("toEqual", "toStrictEqual")):
+                return
+            first, order = expected.named_children[0], ""
+            if first.type == "object" and (pair := next((x for x in first.named_children if x.type == "pair"), None)):
+                key, is_text = text(field(pair, "key")), text(field(pair, "value"))[:1] in "'\"`"
+                order = f"(a, b) => a.{key}.localeCompare(b.{key})" if is_text else f"(a, b) => a.{key} - b.{key}"
+            elif first.type == "number":
+                order = "(a, b) => a - b"
+            for both in (False, True):
+                source = self.open(source.path)
+                subject = f"[...{operand(found[1])}].sort({order})"
+                wanted = f"{found[3]}.sort({order})" if both else found[3]
+                source.add_before(node, [f"// {why}", *_ended(source, [f"const sorted = {subject};"] if order else [])])
+                checked = f"expect({'sorted' if order else subject}).{found[2]}({wanted});"
+                source.replace(node, _ended(source, [checked])[0])
+                yield self.patch(source, "ignore-order", f"Ignore the order of a result in {self.test_name}", why)
+
+
+def _ended(source: Text, lines: Sequence[str]) -> list[str]:
+    semicolons = isinstance(source, Source) and source.semicolons
+    return [line if semicolons else line.removesuffix(";") for line in lines]

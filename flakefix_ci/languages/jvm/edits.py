@@ -1,0 +1,102 @@
+"""Edits of JUnit tests, in Java and Kotlin."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tree_sitter import Node
+
+from flakefix_ci.domain.patches import Patch
+from flakefix_ci.languages.common.editing import DEADLINE, Text, TreeEditor, operand
+from flakefix_ci.languages.common.hooks import field
+from flakefix_ci.languages.jvm.hooks import JvmHooks
+from flakefix_ci.syntax.parsing import descendants, text
+
+_FIRST_IMPORT = re.compile(rb"^import org\.junit\.(jupiter\.api\.)?[A-Z]\w*;?\r?\n", re.MULTILINE)
+_DEFAULTS = re.compile(r"(Locale|TimeZone)\.setDefault\(")
+_STATIC = re.compile(r"([A-Z]\w*(?:\.\w+)+) = ")
+
+
+class JvmEditor(TreeEditor):
+    syntax = JvmHooks()
+    sleep = r"(Thread|TimeUnit\.\w+)\.sleep\(.*\);?"
+    binding = r"(?:final )?[\w<>,. ]+? (\w+) = (.+?);?"
+
+    def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
+        java = source.path.endswith(".java")
+        given = next((x for x in descendants(check) if x.type in ("argument_list", "value_arguments")), None)
+        values = [self.inlined(text(each), between) for each in given.named_children] if given else []
+        name = re.match(r"(?:[\w.]+\.)?(assert\w+)\(", text(check))
+        if name and name[1] != "assertEquals":  # JUnit 4 puts a message first, and JUnit 5 last
+            values = [each for each in values if not each.startswith('"')]
+        match name and name[1], values:
+            case "assertTrue", [value]:
+                pending = f"!{operand(value)}"
+            case "assertFalse", [value]:
+                pending = operand(value)
+            case "assertEquals", [wanted, value, *_]:
+                plain = not java or re.fullmatch(r"[\d_.]+L?|true|false", wanted)
+                pending = f"{operand(value)} != {wanted}" if plain else f"!{operand(wanted)}.equals({value})"
+            case _:
+                return
+        end, variable = (";", "long") if java else ("", "val")
+        yield [
+            f"{variable} deadline = System.currentTimeMillis() + {DEADLINE}_000{end}",
+            f"while ({pending} && System.currentTimeMillis() < deadline) {{",
+            f"\tThread.sleep(10){end}",
+            "}",
+        ]
+
+    def allow_waiting(self, source: Text, function: Node) -> None:
+        declares = any(each.type == "throws" for each in function.children)
+        if source.path.endswith(".java") and not declares and (parameters := field(function, "parameters")):
+            source.insert(parameters.end_byte, " throws InterruptedException")
+
+    def compare_unordered(self, why: str) -> Iterator[Patch]:
+        for source, node in self.failing_statement():
+            code = text(node).replace(".containsExactly(", ".containsExactlyInAnyOrder(")
+            suffix = ".stream().sorted().toList()" if source.path.endswith(".java") else ".sorted()"
+            if code == text(node) and (found := re.fullmatch(r"(assertEquals\(.+)(\);?)", code, re.DOTALL)):
+                code = found[1] + suffix + found[2]
+            source.replace(node, code)
+            yield self.patch(source, "ignore-order", f"Ignore the order of a result in {self.test_name}", why)
+
+    def restore(self) -> Iterator[Patch]:
+        """No probe names the state, so each write that outlives the polluter is tried."""
+        polluter = self.context.inventory.by_id[self.context.reproduction.culprits[0]]
+        original = self.open(polluter.file)
+        function = self.function_named(original, polluter.names[-1])
+        imported = _FIRST_IMPORT.search(original.content)
+        if not (function and function.parent and imported):
+            return
+        java, annotation = polluter.file.endswith(".java"), "AfterEach" if imported[1] else "After"
+        end, visibility = ";" if java else "", "" if imported[1] else "public "
+        first = next(each for each in function.parent.named_children if self.syntax.is_top(each))
+        for write in self.statements(function)[:40]:
+            if not (undoing := self._undoing(text(write), java)):
+                continue
+            name, saved, undo = undoing
+            source = self.open(polluter.file)
+            header = f"{visibility}void {name}() {{" if java else f"fun {name}() {{"
+            saving = [saved + end, ""] if saved else []
+            source.add_before(first, [*saving, f"@{annotation}", header, f"\t{undo}{end}", "}", ""])
+            if not re.search(rb"import org\.junit\.(jupiter\.api\.)?(%b|\*)\b" % annotation.encode(), source.content):
+                package = "org.junit.jupiter.api" if imported[1] else "org.junit"
+                source.insert(imported.start(), f"import {package}.{annotation}{end}{source.newline}")
+            yield self.patch(source, "restore-state", f"Undo what {polluter.names[-1]} leaves behind")
+
+    def _undoing(self, code: str, java: bool) -> tuple[str, str, str] | None:
+        """The name of a teardown, the field that it needs, and its statement."""
+
+        def saving(kind: str, value: str) -> str:
+            return f"private final {kind} original = {value}" if java else f"private val original = {value}"
+
+        if found := re.match(r"System\.setProperty\(([^,]+),", code):
+            return "clearProperty", "", f"System.clearProperty({found[1]})"
+        if found := _DEFAULTS.match(code):
+            return f"restore{found[1]}", saving(found[1], f"{found[1]}.getDefault()"), f"{found[0]}original)"
+        if found := _STATIC.match(code):
+            value = code[found.end() :].rstrip(";")
+            kind = "String" if value.startswith('"') else "boolean" if value in ("true", "false") else "int"
+            member = found[1].rpartition(".")[2]
+            return f"restore{member[0].upper()}{member[1:]}", saving(kind, found[1]), f"{found[1]} = original"
+        return None

@@ -1,0 +1,155 @@
+"""Waits for a result or a server, and takes chance out of a test's files."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tree_sitter import Node
+
+from flakefix_ci.domain.interruptions import Statement
+from flakefix_ci.domain.patches import Patch
+from flakefix_ci.languages.common.editing import DEADLINE, Text, TreeEditor, operand
+from flakefix_ci.languages.common.hooks import field
+from flakefix_ci.languages.python.edits.source import Source
+from flakefix_ci.languages.python.hooks import PythonHooks
+from flakefix_ci.syntax.parsing import descendants, text
+
+_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">", "in": "not in", "is": "is not"}
+_OPPOSITES |= {"not in": "in", "is not": "is"}
+_METHODS = {"Equal": "==", "ListEqual": "==", "In": "in", "NotIn": "not in", "Greater": ">", "GreaterEqual": ">="}
+_MANAGED = ("asyncio", "os", "socket", "time")
+"""The imports that an edit may need, or leave unused."""
+_LISTENING = f"""\
+def wait_until_listening(port):
+\tdeadline = time.monotonic() + {DEADLINE}
+\twhile True:
+\t\ttry:
+\t\t\tsocket.create_connection(("127.0.0.1", port), timeout=1).close()
+\t\t\treturn
+\t\texcept OSError:
+\t\t\tif time.monotonic() > deadline:
+\t\t\t\traise
+\t\t\ttime.sleep(0.01)
+"""
+
+
+class Waits(TreeEditor):
+    syntax = PythonHooks()
+    sleep = r"(?:await )?(?:\w+\.)?sleep\([^()]*\)"
+    binding = r"(\w+) = (.+)"
+
+    def finished(self, source: Text) -> bytes:
+        content = source.changed()
+        for name in _MANAGED:
+            before, now = (re.search(rb"(?<![\w.])%b\.\w" % name.encode(), x) for x in (source.content, content))
+            if before and not now:
+                content = re.sub(rb"(?m)^import %b\r?\n" % name.encode(), b"", content).lstrip(b"\r\n")
+            elif now and not re.search(rb"(?m)^import %b\b" % name.encode(), content):
+                module = Source(source.path, content)
+                module.add_import(f"import {name}", own=False)
+                content = module.module.bytes
+        return content
+
+    def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
+        is_async = text(self.function_around(check)).startswith("async ")
+        helper = re.search(rb"(?m)^(?:def|from \S+ import.*) (wait_(?:for|until)\w*)\b", source.content)
+        for pending in (self.inlined(each, between) for each in _pending(check) if "\n" not in each):
+            if helper and not is_async:
+                done = pending.removeprefix("not ") if pending.startswith("not ") else f"not {operand(pending)}"
+                yield [f"{helper[1].decode()}(lambda: {done})"]
+            yield [
+                f"deadline = time.monotonic() + {DEADLINE}",
+                f"while {pending} and time.monotonic() < deadline:",
+                "\tawait asyncio.sleep(0.01)" if is_async else "\ttime.sleep(0.01)",
+            ]
+
+    def finish_work(self, before: Statement, work: Statement, *, for_good: bool) -> Iterator[Patch]:
+        product = (self.context.read(work.path) or b"").decode(errors="replace")
+        names = "drain|flush|join|wait_until_\\w+" + ("|close|stop|shutdown" if for_good else "")
+        found = re.findall(rf"(async )?def ({names})\(self(?:, \w+(?:: [\w |]+)? ?=[^)]*)?\)", product)
+        calls = [("await " if is_async else "", f"{name}()") for is_async, name in found]
+        if re.search(r"class \w+\((\w+\.)?(Thread|Process)\)", product):
+            calls.append(("", f"join(timeout={DEADLINE})"))
+        if not (node := self.statement_at(self.open(before.path), before.line)):
+            return
+        owners = Counter(
+            re.findall(r"(?<![\w.])((?:self\.)?(?!self\b)[a-z_]\w*)\.\w+\(", text(self.function_around(node)))
+        )
+        for owner in [name for name, _ in owners.most_common() if name not in (*_MANAGED, "mock", "pytest")][:2]:
+            for waiting, call in calls:
+                source = self.open(before.path)
+                self.put_before(source, node, [f"{waiting}{owner}.{call}"], in_place_of=self.sleep_before(node)[0])
+                yield self.patch(source, "finish-work", f"Wait for {owner} to finish in {self.test_name}")
+
+    def wait_for_server(self) -> Iterator[Patch]:
+        original = self.open(self.context.target.file)
+        for sleep in (each for each in self.statements(original.root) if re.fullmatch(self.sleep, text(each))):
+            function = self.function_around(sleep)
+            earlier = original.content[function.start_byte : sleep.start_byte].decode(errors="replace")
+            ports = re.findall(r"(?<![\w.])((?:self\.)?\w*(?i:port))\b(?![\w(])", earlier.partition("\n")[2])
+            outermost = next(x for x in original.root.named_children if x.end_byte >= sleep.end_byte)
+            for port in [each for each in dict.fromkeys(ports) if each != "import"][:2]:
+                source = self.open(original.path)
+                source.add_before(outermost, [*_LISTENING.splitlines(), "", ""])
+                source.replace(sleep, f"wait_until_listening({port})")
+                yield self.patch(source, "wait-until", "Wait until the server listens")
+
+    def set_file_time(self) -> Iterator[Patch]:
+        for source, check in self.failing_statement():
+            earlier = [x for x in self.statements(self.function_around(check)) if x.end_byte <= check.start_byte]
+            for write in reversed(earlier):
+                if found := re.match(
+                    r"([\w.]+)\.(write_text|write_bytes|touch)\(|with open\(([\w.]+), .[wa]", text(write)
+                ):
+                    path = found[1] or found[3]
+                    lines = [f"later = os.stat({path}).st_mtime + 10", f"os.utime({path}, (later, later))"]
+                    source.add_after(write, ["# Both writes may fall in one tick of the file system's clock.", *lines])
+                    sleep, between = self.sleep_before(write)
+                    if sleep and not between:
+                        source.replace_lines(sleep)
+                    yield self.patch(source, "set-file-time", f"Move the file's time on in {self.test_name}")
+                    return
+
+    def use_own_path(self, name: str) -> Iterator[Patch]:
+        for form in ("tmp_path / {}", "str(tmp_path / {})") if not self.context.target.unittest else ():
+            source, users = self.open(self.context.target.file), {}
+            for each in descendants(source.root):
+                if each.type == "string" and text(each)[1:-1].rpartition("/")[2] == name:
+                    quote = text(each)[0]
+                    source.replace(each, form.format(f"{quote}{name}{quote}"))
+                    users[self.function_around(each).id] = self.function_around(each)
+            if not all(map(self.syntax.is_top, users.values())):
+                return
+            for parameters in filter(None, (field(each, "parameters") for each in users.values())):
+                if "tmp_path" not in text(parameters):
+                    source.insert(parameters.end_byte - 1, ", tmp_path" if parameters.named_children else "tmp_path")
+            yield self.patch(source, "own-path", f"Give each test its own {name}")
+
+
+def _pending(check: Node) -> Iterator[str]:
+    """What holds while the check would fail, the plainest first."""
+    if not (parts := _comparison(check)):
+        return
+    left, operator, right = parts
+    subject = operand(text(left))
+    if right is None:
+        yield subject if operator == "not" else f"not {subject}"
+        return
+    if operator == "==" and right.type in ("list", "tuple", "set", "dictionary") and right.named_children:
+        count = sum(not each.is_extra for each in right.named_children)
+        yield f"not {subject}" if count == 1 else f"len({text(left)}) < {count}"
+    yield f"{subject} {_OPPOSITES[operator]} {text(right)}"
+
+
+def _comparison(check: Node) -> tuple[Node, str, Node | None] | None:
+    claim = check.named_children[0]
+    if check.type == "assert_statement":
+        operator = " ".join(text(each) for each in claim.children_by_field_name("operators"))
+        if claim.type == "comparison_operator" and operator in _OPPOSITES:
+            return claim.named_children[0], operator, claim.named_children[-1]
+        return (claim.named_children[0], "not", None) if claim.type == "not_operator" else (claim, "", None)
+    method = text(field(field(claim, "function"), "attribute")).removeprefix("assert")
+    values = arguments.named_children if (arguments := field(claim, "arguments")) else []
+    if method in ("True", "False") and values:
+        return values[0], "not" if method == "False" else "", None
+    return (values[0], _METHODS[method], values[1]) if method in _METHODS and len(values) > 1 else None

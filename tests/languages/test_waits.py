@@ -1,0 +1,255 @@
+"""The patches that each language writes for timing, order and leaks. Each must also pass the guards on its text."""
+
+from textwrap import dedent
+
+import pytest
+
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.edits import Context
+from flakefix_ci.domain.findings import Diagnosis, Reproduction, Tally, Timing
+from flakefix_ci.domain.interruptions import Interruption, Statement
+from flakefix_ci.domain.suites import Case, Inventory
+from flakefix_ci.domain.trials import Execution, Signature
+from flakefix_ci.guards import Allowlist, inspect_patch
+from flakefix_ci.repair.mechanical import propose
+from tests.support.conditions import CAUSES
+
+# Each file is a diff: the remedy removes its `-` lines and adds its `+` lines. The line marked `!` fails.
+CASES = {
+    "go waits under the lock": (
+        "early check",
+        "oven_test.go",
+        """
+         package oven
+         import (
+         \t"testing"
+         \t"time"
+         )
+         func TestIt(t *testing.T) {
+         \toven := Start()
+        -\ttime.Sleep(time.Millisecond)
+        +\tfor deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+        +\t\toven.mu.Lock()
+        +\t\tdone := oven.heat >= 200
+        +\t\toven.mu.Unlock()
+        +\t\tif done {
+        +\t\t\tbreak
+        +\t\t}
+        +\t}
+         \toven.mu.Lock()
+        !\tif oven.heat < 200 {
+         \t\tt.Error("cold")
+         \t}
+         }
+        """,  # noqa: E501
+    ),
+    "go sets a variable through the test": (
+        "victim",
+        "oven_test.go",
+        """
+         package oven
+         import (
+        -\t"os"
+         \t"testing"
+         )
+         func TestIt(t *testing.T) {
+        -\tos.Setenv("UNIT", "F")
+        +\tt.Setenv("UNIT", "F")
+         }
+        """,
+    ),
+    "go restores a global": (
+        "victim",
+        "oven_test.go",
+        """
+         package oven
+         import "testing"
+         func TestIt(t *testing.T) {
+         \tlocal := 1
+         \tlocal = 2
+        +\toriginal := Limit
+        +\tt.Cleanup(func() { Limit = original })
+         \tLimit = local
+         }
+        """,
+    ),
+    "jest polls, and its test becomes async": (
+        "early check",
+        "oven.test.js",
+        """
+        -test('TestIt', () => {
+        +test('TestIt', async () => {
+             const ring = start()
+        +    const deadline = Date.now() + 4000
+        +    while (ring.mock.calls.length < 2 && Date.now() < deadline) {
+        +        await new Promise((resolve) => setTimeout(resolve, 10))
+        +    }
+        !    expect(ring).toHaveBeenCalledTimes(2)
+         })
+        """,
+    ),
+    "vitest reads anew what the test read once": (
+        "early check",
+        "oven.test.ts",
+        """
+        -import { expect, test } from 'vitest';
+        +import { expect, test, vi } from 'vitest';
+        -const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+         test('TestIt', async () => {
+           const oven = start();
+        -  await sleep(5);
+        +  await vi.waitFor(() => expect(oven.dial().heat).toBe(200), { timeout: 4000 });
+           const dial = oven.dial();
+        !  expect(dial.heat).toBe(200);
+         });
+        """,
+    ),
+    "jest freezes the clock": (
+        "two readings",
+        "oven.test.js",
+        """
+        +afterEach(() => {
+        +  jest.useRealTimers();
+        +});
+        +
+         test('TestIt', () => {
+        +  jest.useFakeTimers();
+        !  expect(start().since).toBe(Date.now());
+         });
+        """,
+    ),
+    "rspec polls": (
+        "early check",
+        "spec/oven_spec.rb",
+        """
+         it "TestIt" do
+        -  sleep(0.2)
+        +  deadline = Time.now + 10
+        +  sleep 0.01 until oven.hot? || Time.now > deadline
+        !  expect(oven).to be_hot
+         end
+        """,
+    ),
+    "rspec ignores order": (
+        "unordered",
+        "spec/oven_spec.rb",
+        """
+         it "TestIt" do
+        !-  expect(oven.racks).to eq([1, 2])
+        +  expect(oven.racks).to contain_exactly(1, 2)
+         end
+        """,
+    ),
+    "rspec restores a variable": (
+        "victim",
+        "spec/oven_spec.rb",
+        """
+         RSpec.describe Oven do
+        +  around do |example|
+        +    original = ENV["UNIT"]
+        +    example.run
+        +  ensure
+        +    ENV["UNIT"] = original
+        +  end
+        +
+           it "TestIt" do
+             ENV["UNIT"] = "F"
+           end
+         end
+        """,
+    ),
+    "java polls, and declares it": (
+        "early check",
+        "src/test/java/OvenTest.java",
+        """
+         class OvenTest {
+             @Test
+        -    void TestIt() {
+        +    void TestIt() throws InterruptedException {
+                 oven.start();
+        +        long deadline = System.currentTimeMillis() + 10_000;
+        +        while (oven.heat() != 200 && System.currentTimeMillis() < deadline) {
+        +            Thread.sleep(10);
+        +        }
+        !        assertEquals(200, oven.heat());
+             }
+         }
+        """,
+    ),
+    "kotlin restores the locale": (
+        "victim",
+        "src/test/kotlin/OvenTest.kt",
+        """
+        +import org.junit.jupiter.api.AfterEach
+         import org.junit.jupiter.api.Test
+         class OvenTest {
+        +    private val original = Locale.getDefault()
+        +
+        +    @AfterEach
+        +    fun restoreLocale() {
+        +        Locale.setDefault(original)
+        +    }
+        +
+             @Test
+             fun TestIt() {
+                 Locale.setDefault(Locale.FRANCE)
+             }
+         }
+        """,
+    ),
+    "python uses the file's own helper": (
+        "early check",
+        "test_oven.py",
+        """
+        -import time
+         from helpers import wait_for
+         def TestIt(oven):
+        -    time.sleep(1)
+        +    wait_for(lambda: oven.is_hot)
+        !    assert oven.is_hot
+        """,
+    ),
+    "python moves a file's time": (
+        "file-times",
+        "test_oven.py",
+        """
+        +import os
+         import sys
+         def TestIt(recipe):
+             recipe.write_text("200")
+        +    # Both writes may fall in one tick of the file system's clock.
+        +    later = os.stat(recipe).st_mtime + 10
+        +    os.utime(recipe, (later, later))
+        !    assert load(recipe) == 200
+        """,
+    ),
+}
+
+
+def remedies(what, path, source, line):
+    case, kind = Case("it", path, ("TestIt",)), what if what in CAUSES else "timing"
+    failing = Condition(("it",), edits=(Interruption(Statement("product", "", ""), 1),))
+    timing = Timing(0.1, what, Statement(path, "", "", line=line)) if kind == "timing" else None
+    failure = Execution("it", "failed", 0, Signature("Error", path), line=line)
+    found = Reproduction("it", CAUSES[kind], failing, None, failure, Tally(3, 3), ("it",), timing=timing)
+    inventory = Inventory((case,), packages=frozenset({"vitest" if b"vitest" in source else "jest"}))
+    read = {path: source}.get
+    for patch in propose(Context(Diagnosis(found), inventory, read, bool, bool)):
+        checks = inspect_patch(patch, allowlist=Allowlist(), read=read, target=case, nature=CAUSES[kind].nature)
+        assert [check for check in checks if check.status != "passed"] == []
+        yield patch.edits[0].after.decode()
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"], ids=["LF", "CRLF"])
+@pytest.mark.parametrize("name", CASES)
+def test_the_patch_reads_as_the_project_would_write_it(name, newline):
+    what, path, diff = CASES[name]
+    rows = dedent(diff.removeprefix("\n")).splitlines()
+    line = next((n for n, row in enumerate((x for x in rows if x[0] != "+"), 1) if row[0] == "!"), 0)
+    rows = [row[1:] if row.startswith("!-") else row for row in rows]
+    before, after = ("".join(row[1:] + newline for row in rows if row[0] != mark) for mark in "+-")
+    assert next(remedies(what, path, before.encode(), line)) == after
+
+
+def test_no_remedy_hides_a_race_in_the_product():
+    assert not list(remedies("race", "test_oven.py", b"def TestIt(oven):\n    assert oven.is_hot\n", 2))
