@@ -26,8 +26,12 @@ def fix(test: str | None, no_agents: bool, no_remedies: bool, dashboard: bool, *
     project's ordinary command for the whole suite. Your branch, index and uncommitted work are never changed.
     """
 
+    results: list[Result] = []
+
     def work(job: Job) -> Result:
-        return loop.fix(job, LocalHost(job.repository, job.base), remedies=not no_remedies, agents=not no_agents)
+        host = LocalHost(job.repository, job.base)
+        results.append(loop.fix(job, host, remedies=not no_remedies, agents=not no_agents, earlier=results))
+        return results[-1]
 
     with beside_run(dashboard) as follow:
         run_locally(work, test, on_run_dir=follow, **options)

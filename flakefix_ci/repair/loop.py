@@ -1,5 +1,6 @@
 """`fix` and `prove`, each as its list of phases."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from flakefix_ci.agents import HOW_TO_GET_ACCESS, provider
@@ -15,14 +16,28 @@ from flakefix_ci.repair.records import keeping
 from flakefix_ci.repair.reproduction import reproduce
 
 
-def fix(job: Job, host: Host, *, remedies: bool = True, agents: bool = True) -> Result:
+def fix(job: Job, host: Host, *, remedies: bool = True, agents: bool = True, earlier: Sequence[Result] = ()) -> Result:
+    """`earlier` holds the results for other tests of the same commit."""
     if standing := host.standing(job.failure.test):
         return standing
     result = reproduce(job)
     if result.outcome not in ("reproduced", "not-reproduced") or (job.must_reproduce and not result.diagnosis):
         return result
     with keeping(result):
-        return _repair(job, host, result, remedies, agents)
+        return _shared_fix(job, result, earlier) or _repair(job, host, result, remedies, agents)
+
+
+def _shared_fix(job: Job, result: Result, earlier: Sequence[Result]) -> Result | None:
+    """One cause gets one fix. Two would conflict."""
+    found = result.diagnosis.reproduction if result.diagnosis else None
+    for other in (each for each in earlier if each.outcome == "verified"):
+        patch = other.attempts[-1].patch
+        if found and found.certain and job.bench.run(found.failing, patch, fresh=False).passed(found.test):
+            job.phase("prove")
+            if (attempt := Examiner(job, result).examine(patch)).proof:
+                notes = (*result.notes, f"The fix of {other.test} cures this test too.")
+                return replace(result, outcome="verified", attempts=(attempt,), branch=other.branch, notes=notes)
+    return None
 
 
 def _repair(job: Job, host: Host, result: Result, remedies: bool, agents: bool) -> Result:

@@ -86,3 +86,25 @@ def test_with_nowhere_to_put_a_fix_the_cause_is_named(tmp_path):
     result = json.loads(flakefix(repo, "fix", "is_main", "--json", "--", *PYTEST).stdout)
     assert (result["outcome"], result["branch"]) == ("escalated", None)
     assert "tests/test_failover.py is ignored by git" in result["summary"]
+
+
+def test_two_victims_of_one_polluter_share_a_branch(tmp_path):
+    source = """
+        import store
+        def test_moves():
+            store.DSN = store.DSN.replace("main", "spare")
+        def test_first():
+            assert store.host() == "host=main"
+        def test_second():
+            assert store.host().endswith("main")
+    """
+    repo = make_project(
+        tmp_path / "project", {x: FILES[x] for x in FILES if "test_" not in x} | {"test_all.py": source}
+    )
+    env = minimal_environment(repo)
+    subprocess.run([*PYTEST, f"--junitxml={tmp_path}/report.xml"], cwd=repo, env=env, capture_output=True)
+    done = flakefix(repo, "fix", "--junit", tmp_path / "report.xml", "--greens", "1", "--json", "--", *PYTEST)
+    first = json.loads(done.stdout)
+    [second] = first["others"]
+    assert (done.returncode, second["outcome"], second["branch"]) == (0, "verified", first["branch"])
+    assert git(repo, "branch", "--list", "flakefix/*").split() == [first["branch"]]

@@ -1,4 +1,4 @@
-"""Runs top-level Go tests. Each package is a process, and its order is set by choosing a shuffle seed."""
+"""Runs top-level Go tests. Each package is a process, and a short order is set by choosing a shuffle seed."""
 
 import contextlib
 import json
@@ -29,11 +29,13 @@ from flakefix_ci.languages.common.runner import (
 from flakefix_ci.languages.common.steps import BUILD_SECONDS, in_turn, quoted, with_time_to_compile
 from flakefix_ci.languages.go.command import GoCommand
 from flakefix_ci.languages.go.events import Run, Stream, read_stream
+from flakefix_ci.languages.go.order import impose_order
 from flakefix_ci.process import Finished
 from flakefix_ci.workspace.launch import Launcher, split_assignments
 
 _LONGEST_PATTERN = 100_000
 """Linux allows 128 KiB for one argument."""
+_MOST_BY_SEED = 6
 _TEST = re.compile(r"(Test|Example|Fuzz)\w*")
 # Marks the package whose test binary runs, so that a hang in `init` or `TestMain` is told from a slow compiler.
 _MARKING = """pwd >{folder}/loading-$$
@@ -57,6 +59,8 @@ class _Package:
     imports: tuple[str, ...]
     shuffled: tuple[str, ...]
     """Every `Test` function in the binary's order, whether the command selects it or not."""
+    files: tuple[str, ...]
+    """Those that hold its tests."""
 
 
 class Go(CommandRunner):
@@ -106,7 +110,8 @@ class Go(CommandRunner):
             for each in (stream, chosen)
         )
         imports = (each for kind in ("Imports", "TestImports", "XTestImports") for each in described.get(kind, ()))
-        self._packages[package] = _Package(folder, tuple(imports), tuple(x for x in names if x.startswith("Test")))
+        shuffled = tuple(name for name in names if name.startswith("Test"))
+        self._packages[package] = _Package(folder, tuple(imports), shuffled, tuple(dict.fromkeys(files.values())))
         for name in wanted:
             test = f"{files[name]}::{name}"
             self._tests[test], self._ids[package, name] = (package, name), test
@@ -135,7 +140,7 @@ class Go(CommandRunner):
             for packages, names in self._batches(others)
         ]
         if target:
-            flags = ["-vet=off", *self._selection(target, by_package[target], condition[SHUFFLE])]
+            flags = ["-vet=off", *self._ordering(target, by_package[target], condition[SHUFFLE])]
             if request.watch.lines:
                 near = {target, *self._packages[target].imports} & self._packages.keys()
                 flags += [f"-coverpkg={','.join(sorted(near))}", f"-coverprofile={folder / 'cover'}"]
@@ -170,6 +175,17 @@ class Go(CommandRunner):
         pattern = f"^({'|'.join(dict.fromkeys(names))})$"
         below = self._command.subtests
         return f"-run={pattern + below if len(pattern) < _LONGEST_PATTERN else self._command.run}"
+
+    def _ordering(self, package: str, names: Sequence[str], shuffle: int | None) -> list[str]:
+        """A seed needs no build of its own, but there is seldom one for more than a few tests."""
+        described = self._packages[package]
+        wanted = set(names)
+        declared = [name for name in described.shuffled if name in wanted]
+        if shuffle is not None or len(declared) <= _MOST_BY_SEED or declared == list(names):
+            return self._selection(package, names, shuffle)
+        site = self.launcher.site
+        impose_order([site.root / file for file in described.files], names, site.private / "go-names")
+        return ["-count=1", self._filter(names)]
 
     def _selection(self, package: str, names: Sequence[str], shuffle: int | None) -> list[str]:
         # Any `-count` also keeps Go from answering with a cached result.

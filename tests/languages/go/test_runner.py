@@ -129,6 +129,15 @@ def test_an_exact_order_is_imposed_after_the_other_packages(lab):
     assert outcomes(trial) == [(name, "skipped" if name == "TestSkipped" else "passed") for name in names]
 
 
+@pytest.mark.parametrize("main", ["", "func TestMain(runner *testing.M) { runner.Run() }\n"], ids=["bare", "TestMain"])
+def test_a_long_order_is_exact_too(tmp_path, cache, main):
+    names = [f"TestN{number * 7 % 20:02}" for number in range(20)]
+    source = 'package many\nimport "testing"\n' + main + "".join(f"func {x}(*testing.T) {{}}\n" for x in sorted(names))
+    files = {"go.mod": PROJECT["go.mod"], "many_test.go": source}
+    with open_lab(tmp_path, files, command=(f"GOCACHE={cache}", "go", "test", "./...")) as lab:
+        assert outcomes(lab.bench.run(order(lab, *names))) == [(name, "passed") for name in names]
+
+
 def test_a_second_run_shares_the_process(lab):
     trial = lab.bench.run(order(lab, "TestOnce", "TestOnce"))
     assert outcomes(trial) == [("TestOnce", "passed"), ("TestOnce", "failed")]

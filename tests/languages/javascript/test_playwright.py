@@ -9,6 +9,7 @@ import pytest
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.reports import Entry
+from flakefix_ci.domain.trials import Watch
 from tests.languages.javascript.commands import run
 from tests.support.browser import FLAGS, chromium
 from tests.support.conditions import under
@@ -154,3 +155,17 @@ def test_a_wrong_wait_is_rejected_and_agents_get_the_trace_of_a_race_and_fix_it(
     assert CURE in git(repo, "show", f"{result['branch']}:{FILE}")
     assert "/api/cart: no response" in model.asked("fixer")[0].prompt
     assert statuses(result)["faults-caught"] == "not-run"
+
+
+def test_the_lines_of_a_pages_script_are_seen(project):
+    spec = """
+        require('@playwright/test').test('adds', async ({ page }) => {
+          await page.goto(require('node:url').pathToFileURL('site/index.html').href);
+          require('@playwright/test').expect(await page.evaluate('total(2)')).toBe(4);
+        });
+    """
+    script = "function total(count) {\n  return 2 * count;\n}\nfunction unused() {\n  return 1;\n}\n"
+    files = {"e2e/total.spec.js": spec, "site/index.html": '<script src="total.js"></script>', "site/total.js": script}
+    with bench_of(project(files), *COMMAND) as bench:
+        trial = bench.run(Condition(bench.inventory.ids), watch=Watch(lines=True))
+    assert (trial.passing >= set(bench.inventory.ids), trial.lines["site/total.js"]) == (True, {2})
