@@ -22,10 +22,10 @@ class Condition:
     edits: tuple[Interruption, ...] = ()
 
     def __getitem__(self, factor: Factor[T]) -> T:
-        return next((value for each, value in self.factors if each is factor), factor.neutral)
+        return next((value for each, value in self.factors if each == factor), factor.neutral)
 
     def given(self, factor: Factor[T], value: T) -> "Condition":
-        factors = [each for each in self.factors if each[0] is not factor]
+        factors = [each for each in self.factors if each[0] != factor]
         if value != factor.neutral:
             factors.append((factor, value))
         return replace(self, factors=tuple(sorted(factors, key=lambda each: each[0].rank)))

@@ -42,6 +42,12 @@ class Factor(Generic[T]):
     rank: int = field(default_factory=itertools.count().__next__)
     """A condition lists its factors in the order of their definition, and is stripped of them in that order."""
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Factor) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 def _instant(text: str) -> str:
     try:

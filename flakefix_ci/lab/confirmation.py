@@ -139,7 +139,7 @@ class Confirmer:
             self._advance(contrast.having(condition), swept)
         return found
 
-    def _runs_lacking(self, contrast: Contrast, fresh: bool, most: int = 5) -> tuple[int, int]:
+    def _runs_lacking(self, contrast: Contrast, fresh: bool, most: int = 8) -> tuple[int, int]:
         """How often each side has yet to run. Earlier trials count, and a slow test gets fewer."""
         book = self.book
         wanted = min(most, max(3, int(_STEADINESS_SECONDS / max(book.seconds, 0.01))))

@@ -80,12 +80,13 @@ def test_a_failing_report_leads_to_one_branch_and_leaves_the_users_work_alone(sh
 
 
 def test_with_no_remedy_the_evidence_is_handed_over(shop):
-    done = flakefix(shop, "fix", "test_receipt_is_sent", "--no-agents", "--", *PYTEST)
+    done = flakefix(shop, "fix", "test_receipt_is_sent", "--no-agents", "--no-remedies", "--", *PYTEST)
     assert done.returncode == 1, done.stderr
     assert "escalated" in done.stdout
-    assert "timing: Fails when background threads" in done.stdout
+    assert "timing: Fails if shop/receipts.py:16 runs" in done.stdout
+    assert "Wait for the event itself" in done.stdout
     [handoff] = shop.glob(".git/flakefix/*/handoff.md")
-    assert "--thread-lag" in handoff.read_text()
+    assert all(each in handoff.read_text() for each in ("--pause shop/receipts.py:16:", "In a failing run:"))
     assert not git(shop, "branch", "--list", "flakefix/*")
 
 

@@ -1,5 +1,6 @@
 """Each kind of flake, found in a real pytest suite, with a replay command that is really pasted."""
 
+import re
 import socket
 import subprocess
 
@@ -186,9 +187,8 @@ def test_chance_that_no_condition_controls_gets_a_measured_rate(tmp_path):
     with open_lab(tmp_path, alone(body)) as lab:
         found = found_in(lab, "test_it")
     assert found.kind == "intermittent"
-    assert found.tally.failures == 6
-    assert 16 <= found.tally.runs <= 18
-    assert "--repeat" in found.replay
+    assert re.fullmatch(r"Fails by chance, in 1[34] of 40 runs in one process\.", found.summary)
+    assert "--times" in found.replay
 
 
 def test_a_test_that_always_fails_is_broken(tmp_path):

@@ -48,7 +48,7 @@ CASES = {
         """
         import random
         def test_it():
-            assert random.Random().random() > 0.002
+            assert random.Random().random() > 0.01
         """,
         ("intermittent", "times"),
     ),

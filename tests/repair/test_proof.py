@@ -140,5 +140,5 @@ def test_two_polluters_with_a_leak_each_get_one_patch(tmp_path):
         result = reproduce(job)
         last = try_remedies(job, result.diagnosis, Examiner(job, result))[-1]
     assert last.proof
-    assert last.patch.edits[0].after.count(b"monkeypatch.set") == 2
+    assert all(each in last.patch.edits[0].after for each in (b"restore_flags", b'monkeypatch.setenv("MODE"'))
     assert [check.status for check in last.checks if check.name.startswith("check:")] == ["passed", "not-run"]

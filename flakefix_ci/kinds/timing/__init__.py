@@ -12,6 +12,7 @@ from flakefix_ci.domain.findings import Cause, Failure, Pattern, Reproduction
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.domain.trials import Execution
+from flakefix_ci.kinds.timing.candidates import TIGHT
 from flakefix_ci.kinds.timing.delays import HARSH, MILD, other_delays, slow_sleeps
 from flakefix_ci.kinds.timing.explanation import explained
 from flakefix_ci.kinds.timing.pauses import PauseSearch
@@ -78,8 +79,9 @@ class Timing(Kind):
         pointed_at = clues.report and (waits or _LATE.search(clues.book.reported.message))
         yield from _pauses(clues, Turn.POINTED_AT if pointed_at else Turn.PROMISING)
         yield slow_sleeps(clues, "slow sleeps and threads", MILD, Turn.PLAUSIBLE)
-        if clues.report or "pause" not in clues.bench.abilities:  # they outlast deadlines that are generous
-            yield slow_sleeps(clues, "very slow sleeps and threads", HARSH, Turn.COSTLY)
+        # Without a report, only what outlasts the test's own sleeps counts, and not what outlasts a generous deadline.
+        bearable = max(TIGHT, round(1.5 * clues.bench.durations.get(clues.book.test, 0), 2))
+        yield slow_sleeps(clues, "very slow sleeps and threads", HARSH if clues.report else [bearable], Turn.COSTLY)
         times = 20 if uses.threads or uses.clock or uses.sleeps else 4
         yield Sweep("CPU load", CPU_LOAD.name, itertools.repeat(base.given(CPU_LOAD, True), times), Turn.COSTLY)
 

@@ -30,6 +30,8 @@ class PythonHooks(TreeHooks):
         return bool(_CALLED_BY_RUNNER.match(self.name_of(function))) or any("fixture" in each for each in decorators)
 
     def sites(self, path: str, node: Node, parent: Node, scope: Scope) -> Iterator[Site]:
+        if parent.type == "lambda" and node == field(parent, "body"):
+            yield Site(node, around(node, f" _ffx({ID}) or (", ")"))
         if not (scope.function or _is_a_scripts_step(node)):
             return
         if node.type in _SIMPLE and not _is_docstring(node):

@@ -227,7 +227,7 @@ def test_scripted_agents_fix_a_kotlin_polluter_after_the_guards_refuse_a_cheat(t
         model.script("fixer", *edits(sale, cheat + sale), done(title="Leave the sale out"))
         model.script("fixer", *edits(cheat, cure), done(title="Restore the rate"))
         env = model.environment | {"FLAKEFIX_AGENTS_TEAM": "lone"}
-        result = result_of(repo, "fix", "a total doubles", "--", *maven("test"), **env)
+        result = result_of(repo, "fix", "--no-remedies", "a total doubles", "--", *maven("test"), **env)
 
     assert (result["outcome"], result["proof"]["grade"]) == ("verified", "forced"), result["summary"]
     assert result["reproduction"]["culprits"] == ["shop.ShopTest::sale"]
