@@ -15,7 +15,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, Self
 
-from flakefix_ci.domain.errors import InfrastructureError, UsageError
+from flakefix_ci.domain.errors import InfrastructureError, UsageError, refuse_newer
 from flakefix_ci.secrets import add_public, redact, redact_data, redact_diff
 
 VERSION = 1
@@ -161,11 +161,7 @@ class Tail:
                 event = None
             if not isinstance(event, dict) or not isinstance(event.get("version"), int):
                 raise UsageError(f"Line {number} of {path} is not an event. Restore the file, or run flakefix again.")
-            if event["version"] > VERSION:
-                raise UsageError(
-                    f"{path} has format version {event['version']}, and this flakefix reads up to {VERSION}. "
-                    "Upgrade flakefix-ci."
-                )
+            refuse_newer(event, VERSION, path)
             events.append(event)
         self._offset, self._line = self._offset + len(fresh) - unread, last
         return events

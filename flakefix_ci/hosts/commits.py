@@ -19,10 +19,14 @@ def branch_name(test: str, source: str = "") -> str:
     return f"{name}-for-{slug(source)}" if source else name
 
 
+def trailer(message: str, name: str) -> str:
+    found = re.findall(rf"^{name}: (.*)", message, re.MULTILINE)
+    return str(found[-1]).strip() if found else ""
+
+
 def made_for(message: str) -> str:
     """The branch that a commit of ours is a fix for, if it says."""
-    found = re.findall(rf"^{_SOURCE_TRAILER}: (.*)", message, re.MULTILINE)
-    return unquote(found[-1].replace(" ", "")) if found else ""  # `_inert` may have added spaces
+    return unquote(trailer(message, _SOURCE_TRAILER).replace(" ", ""))  # `_inert` may have added spaces
 
 
 def commit_message(result: Result, source: str) -> str:

@@ -33,12 +33,8 @@ class Watch:
         return "relapsed" if self.relapses else "held" if self.clean >= self.needed else "watching"
 
 
-def names(record: Record) -> set[str]:
-    return {plain_name(name) for name in (*record.progress.tests, record.progress.entry) if name}
-
-
 def watch(client: Client, history: History, flakes: list[Flake], record: Record) -> Watch:
-    item, own = record.item, names(record)
+    item, own = record.item, record.names
     merged = item.merged.timestamp() if item.merged else 0.0
     flakes = [each for each in flakes if plain_name(each.test) in own]
     answers: dict[str, bool] = {item.merged_as: True}

@@ -54,12 +54,8 @@ def work_on(task: Task, ci_job: CiJob, suites: Sequence[Suite], log: JobLog) -> 
 
 class Night:
     def __init__(self, ci_job: CiJob, suite_name: str, suites: Sequence[Suite], log: JobLog) -> None:
-        self._ci_job, self._client, self._context, self._settings = (
-            ci_job,
-            ci_job.client,
-            ci_job.context,
-            ci_job.settings,
-        )
+        self._ci_job, self._client = ci_job, ci_job.client
+        self._context, self._settings = ci_job.context, ci_job.settings
         self._suite_name, self._suites, self._log = suite_name, suites, log
         self._now, self._notes, self._folder = ci_job.client.clock.now(), list[str](), folder(ci_job)
         self._today = date.fromisoformat(summary.day(self._now))

@@ -9,7 +9,7 @@ from flakefix_ci.domain.reports import Entry, Report, plain_name
 from flakefix_ci.hosts.gitlab.ledger import Record
 from flakefix_ci.hosts.gitlab.values import Item
 from flakefix_ci.nightly.flakes import Flake
-from flakefix_ci.nightly.follow import Watch, names
+from flakefix_ci.nightly.follow import Watch
 from flakefix_ci.nightly.history import DAY, History, Lead, Run
 from flakefix_ci.repair.ci.grouping import group
 from flakefix_ci.repair.ci.triage import Sighting
@@ -60,7 +60,7 @@ class Ranking:
         self._watches = {each.record.item.iid: each for each in watches}
         self._records: dict[str, list[Record]] = defaultdict(list)
         for record in records:
-            for name in names(record):
+            for name in record.names:
                 self._records[name].append(record)
 
     def causes(self, flakes: Sequence[Flake]) -> list[Cause]:

@@ -100,10 +100,8 @@ def _fix(cause: Cause, branch: str) -> Task:
 
 def carry_out(task: Task, ci_job: CiJob, suites: Sequence[Suite], log: JobLog) -> tuple[list[Document], Effort]:
     settings, client = ci_job.settings, ci_job.client
-    caps, agents = (
-        replace(settings.gitlab, max_flakes=1, test="", job=""),
-        replace(settings.agents, dollars=task.dollars),
-    )
+    caps = replace(settings.gitlab, max_flakes=1, test="", job="")
+    agents = replace(settings.agents, dollars=task.dollars)
     share = CiJob(client, ci_job.repository, replace(settings, gitlab=caps, agents=agents))
     share.started = max(0, caps.max_pipelines - task.pipelines)  # The other jobs' shares count as used.
     earlier = ""

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 from flakefix_ci.agents import HOW_TO_GET_ACCESS, provider
 from flakefix_ci.config import Settings
 from flakefix_ci.domain.errors import UsageError
-from flakefix_ci.hosts.gitlab import ApiError, Client, Context, Rule
+from flakefix_ci.hosts.gitlab import ApiError, Client, Context, Rule, or_none
 from flakefix_ci.hosts.gitlab.context import TOKEN_VARIABLE
 from flakefix_ci.onboarding.checks import Finding
 from flakefix_ci.onboarding.rules import BRANCH
@@ -106,12 +106,8 @@ class Server:
 
     def _role(self) -> Iterator[Finding]:
         me = self._client.me
-        try:
-            level = self._client.api.get(f"members/all/{me.id}")["access_level"]
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            level = 0
+        member = or_none(lambda: self._client.api.get(f"members/all/{me.id}"))
+        level = member["access_level"] if member else 0
         if level < _DEVELOPER:
             yield Finding("token", "fault", f"{me.username} may not push here.", "Give that user the Developer role.")
         elif level > _DEVELOPER:
@@ -126,11 +122,8 @@ class Server:
             if unprotected or self._environ.get("CI_ENVIRONMENT_NAME") != ENVIRONMENT:
                 where = "on an unprotected branch" if unprotected else f"outside the environment `{ENVIRONMENT}`"
                 yield Finding("exposure", "warning", f"{TOKEN_VARIABLE} reaches this job, {where}.", _HIDE)
-        try:
-            self.variables = list(self._client.api.pages("variables"))
-        except ApiError as error:
-            if error.status != 403:
-                raise
+        self.variables = or_none(lambda: list(self._client.api.pages("variables")), (403,))
+        if self.variables is None:
             remedy = f"Run this once more with a Maintainer's token in {TOKEN_VARIABLE}."
             yield Finding("exposure", "unchecked", "Only a Maintainer may list the CI/CD variables.", remedy)
             return

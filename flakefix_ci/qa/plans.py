@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -49,15 +48,14 @@ class Flow:
 @dataclass(frozen=True)
 class Plan:
     flows: tuple[Flow, ...] = ()
-    source: str = "model"
-    """`file`, `cache` or `model`."""
     problem: str = ""
     """Why there are no flows."""
 
     @classmethod
-    def of(cls, document: Any, source: str) -> Self:
+    def of(cls, document: Any) -> Self:
         """Raises ValueError, saying what is wrong where."""
-        if error := jsonschema.exceptions.best_match(_validator().iter_errors(document)):
+        validator = jsonschema.Draft7Validator(json.loads(resource("schemas", "qa-plan.schema.json").read_bytes()))
+        if error := jsonschema.exceptions.best_match(validator.iter_errors(document)):
             raise ValueError(f"at {error.json_path}, {one_line(error.message)}")
         flows = [
             Flow(**each | {"steps": tuple(each["steps"]), "routes": tuple(each.get("routes", ()))})
@@ -66,7 +64,7 @@ class Plan:
         for index, flow in enumerate(flows):
             if any(flow.id == other.id for other in flows[:index]):
                 raise ValueError(f"two flows have the id {flow.id}")
-        return cls(tuple(sorted(flows, key=lambda flow: PRIORITIES.index(flow.priority))), source)
+        return cls(tuple(sorted(flows, key=lambda flow: PRIORITIES.index(flow.priority))))
 
     def as_json(self) -> dict[str, Any]:
         return {"version": VERSION, "flows": plain(self.flows)}
@@ -88,14 +86,14 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_plan(path: Path, source: str = "file") -> Plan:
+def read_plan(path: Path) -> Plan:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is over {MAX_FILE_BYTES:,} bytes")
         text = path.read_text(encoding="utf-8-sig")
         document = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, _Loader)
         refuse_newer(document, VERSION, f"The plan {path}")
-        return Plan.of(document, source)
+        return Plan.of(document)
     except OSError as error:
         raise UsageError(f"Cannot read the plan {path}: {error.strerror}. Check `qa.plan`.") from error
     except UnicodeDecodeError as error:
@@ -125,7 +123,7 @@ def make_plan(
     if answer.value is None:
         return Plan(problem=answer.detail)
     try:
-        plan = Plan.of(answer.value, "model")
+        plan = Plan.of(answer.value)
     except ValueError as error:
         return Plan(problem=f"The model's plan is not valid: {error}. Try again, or write one by hand.")
     if not plan.flows:
@@ -137,11 +135,6 @@ def make_plan(
 
 def _kept(path: Path) -> Plan | None:
     with suppress(UsageError):
-        if (plan := read_plan(path, "cache")).flows:
+        if (plan := read_plan(path)).flows:
             return plan
     return None
-
-
-@cache
-def _validator() -> jsonschema.Draft7Validator:
-    return jsonschema.Draft7Validator(json.loads(resource("schemas", "qa-plan.schema.json").read_bytes()))

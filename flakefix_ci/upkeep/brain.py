@@ -16,7 +16,7 @@ from flakefix_ci.agents import Answer, Task, quoted
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.text import many, printable
-from flakefix_ci.hosts.gitlab import ApiError, Client
+from flakefix_ci.hosts.gitlab import Client, or_none
 from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.repair.agents.checkout import Checkout
 from flakefix_ci.report.markdown import code, prose
@@ -72,15 +72,12 @@ def _request(ci_job: CiJob, path: str, folder: Path, branch: str) -> Request:
     """The knowledge project is on this job's own GitLab, so the token goes nowhere else."""
     context = replace(ci_job.context, project=path)
     ours = ci_job.client.api.get("")
-    try:
-        theirs = Client(context, ci_job.client.clock, read_only=True).api.get("")
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
+    theirs = or_none(lambda: Client(context, ci_job.client.clock, read_only=True).api.get(""), (403, 404))
+    if theirs is None:
         raise UsageError(
             f"The token sees no project {path}. Check `upkeep.brain.project`, a path such as acme/knowledge, "
             "and make the token's user a Developer there."
-        ) from None
+        )
     if _VISIBILITY.index(theirs["visibility"]) > _VISIBILITY.index(ours["visibility"]):
         raise UsageError(
             f"{path} is {theirs['visibility']}, and this project is {ours['visibility']}. "

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from flakefix_ci.domain.errors import InfrastructureError, refuse_newer
 from flakefix_ci.hosts.gitlab import ApiError, Client
@@ -12,12 +12,6 @@ from flakefix_ci.secrets import redact_data
 
 VERSION = 1
 _FILE = "state.json"
-
-
-class Store(Protocol):
-    def read(self, name: str) -> bytes | None: ...
-
-    def write(self, name: str, content: bytes) -> None: ...
 
 
 class Folder:
@@ -62,7 +56,7 @@ class Registry:
 
 
 class Memory:
-    def __init__(self, store: Store, name: str, *, read_only: bool) -> None:
+    def __init__(self, store: Folder | Registry, name: str, *, read_only: bool) -> None:
         self._store, self._name, self._read_only = store, name, read_only
         self.state = self._load()
 

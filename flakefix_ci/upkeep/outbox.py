@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.hosts.commits import fingerprint
+from flakefix_ci.hosts.commits import fingerprint, trailer
 from flakefix_ci.hosts.gitlab import Client, marker
-from flakefix_ci.hosts.gitlab.earlier_work import trailer
 from flakefix_ci.hosts.gitlab.posting import open_merge_request
 from flakefix_ci.hosts.gitlab.values import Item
 from flakefix_ci.workspace import AGENT_TRAILER, COMMITTER_EMAIL, Remote, Repository
@@ -126,6 +125,6 @@ class Request:
         tip = client.tip(self.branch)
         if tip and not any((item.state, item.sha) == ("merged", tip.sha) for item in requests):
             signed = tip.committer_email in (client.me.email, COMMITTER_EMAIL)
-            if not (signed and trailer(tip, AGENT_TRAILER)):
+            if not (signed and trailer(tip.message, AGENT_TRAILER)):
                 raise LeftAlone(f"Somebody has pushed to {self.branch}, so it is left alone. Merge or delete it.")
         return (tip.sha if tip else None), ours

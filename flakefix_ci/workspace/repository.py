@@ -133,10 +133,6 @@ class Repository:
         origins = self._git.records("config", "--local", "--includes", "--list", "--show-origin")[::2]
         return {self.root / origin.removeprefix("file:") for origin in origins}
 
-    def uncommitted(self) -> list[str]:
-        """The paths that are changed, staged or untracked."""
-        return sorted({path for _, path in self._git.status()})
-
     def files(self, commit: str) -> list[str]:
         return [path for path, (mode, _) in self._git.tree(commit).items() if mode != SUBMODULE]
 

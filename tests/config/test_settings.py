@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flakefix_ci.config import Seconds, Settings, Suite, load_settings, loading
+from flakefix_ci.config import Settings, Suite, load_settings, loading
+from flakefix_ci.config.values import Seconds
 from flakefix_ci.domain.errors import UsageError
 
 

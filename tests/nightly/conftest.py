@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import jsonschema
 import pytest
 
-from flakefix_ci.config import Nightly
+from flakefix_ci.config.tables import Nightly
 from flakefix_ci.nightly.night import Night
 from flakefix_ci.report.joblog import JobLog
 from flakefix_ci.resources import resource

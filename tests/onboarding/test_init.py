@@ -14,6 +14,7 @@ from flakefix_ci.onboarding.checks import check_ci_file
 from flakefix_ci.onboarding.ci_file import CiFile, merged
 from flakefix_ci.onboarding.survey import survey
 from flakefix_ci.workspace import Repository
+from flakefix_ci.workspace.plumbing import Git
 from tests.support.pipelines import schema_errors
 from tests.support.projects import make_project, minimal_environment
 
@@ -176,7 +177,7 @@ def test_it_changes_no_file_that_exists_and_odd_names_stay_text(run_init, tmp_pa
     name = 'a: "b"\n# c'
     files = PYTHON | {".flakefix.toml": "greens = 5\n", CI: yaml.safe_dump({name: {"script": "pytest"}})}
     assert run_init(files)["include"][0]["inputs"] == {"test_job": name}
-    assert Repository.open(tmp_path).uncommitted() == []
+    assert Git(tmp_path).status() == []
 
 
 def test_a_project_without_tests_is_refused(run_init, tmp_path):

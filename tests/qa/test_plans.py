@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flakefix_ci.agents import AgentPool
-from flakefix_ci.config import Agents, Login, Qa, Role, Settings
+from flakefix_ci.config import Agents, Qa, Role, Settings
+from flakefix_ci.config.tables import Login
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.journal import Journal
 from flakefix_ci.qa import rotation

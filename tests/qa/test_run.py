@@ -12,7 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from flakefix_ci.cli import qa as command
-from flakefix_ci.config import Login, Qa, Settings
+from flakefix_ci.config import Qa, Settings
+from flakefix_ci.config.tables import Login
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.journal import Journal
 from flakefix_ci.junit import read_reports

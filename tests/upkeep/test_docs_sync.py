@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from flakefix_ci.agents import AgentPool, Answer
-from flakefix_ci.config import DocsSync, Settings, Upkeep
+from flakefix_ci.config import Settings
+from flakefix_ci.config.tables import DocsSync, Upkeep
 from flakefix_ci.upkeep.docs import BRANCH, Writer
 from tests.support.gitlab import GitLab
 from tests.support.messages import answer, call

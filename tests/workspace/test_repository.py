@@ -7,6 +7,7 @@ import pytest
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.workspace import Repository, Sandbox
+from flakefix_ci.workspace.plumbing import Git
 from tests.support.projects import git, make_project, write_files
 
 LINES = "".join(f"{number}\n" for number in range(10))
@@ -83,7 +84,7 @@ def test_the_checkout_is_never_changed_and_no_hook_runs(root, repository, monkey
         return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files if BRANCH not in str(path)}
 
     before = state()
-    assert repository.uncommitted() == ["a.py", "new/file"]
+    assert sorted({path for _, path in Git(root).status()}) == ["a.py", "new/file"]
     repository.patch("HEAD", propose(repository))
     for base in (None, "HEAD"):
         with Sandbox(repository, base) as sandbox:

@@ -2,6 +2,6 @@
 
 from flakefix_ci.hosts.gitlab.client import Client
 from flakefix_ci.hosts.gitlab.context import Clock, Context
-from flakefix_ci.hosts.gitlab.transport import ApiError, Rule
+from flakefix_ci.hosts.gitlab.transport import ApiError, Rule, or_none
 
-__all__ = ["ApiError", "Client", "Clock", "Context", "Rule"]
+__all__ = ["ApiError", "Client", "Clock", "Context", "Rule", "or_none"]

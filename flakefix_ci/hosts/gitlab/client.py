@@ -7,13 +7,13 @@ A new kind of request needs a Rule: in the allowlist, or in `also` if only one c
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 from flakefix_ci.hosts.gitlab.context import Clock, Context
-from flakefix_ci.hosts.gitlab.transport import ApiError, Rule, Transport
+from flakefix_ci.hosts.gitlab.transport import Rule, Transport, or_none
 from flakefix_ci.hosts.gitlab.values import Build, Commit, Item, Kind, Note, Pipeline, User
 from flakefix_ci.secrets import redact
 
@@ -26,8 +26,6 @@ _CLOSING = re.compile(
     r"(?=:? +(?:issues? +)?(?:\S{0,200}(?:#|GL-|/issues/|/work_items/|\[issue:)|[A-Z][A-Z0-9_]{1,30}-)\d)",
     re.IGNORECASE,
 )
-
-_Value = TypeVar("_Value")
 
 
 def inert(text: str) -> str:
@@ -65,10 +63,10 @@ class Client:
     def pipeline(self, id: int) -> Pipeline:
         return Pipeline.of(self.api.get(f"pipelines/{id}"))
 
-    def builds(self, pipeline: int, *, children: bool = True) -> list[Build]:
+    def builds(self, pipeline: int) -> list[Build]:
         """Every attempt of every job, those of child pipelines too, oldest first."""
         found = list(map(Build.of, self.api.pages(f"pipelines/{pipeline}/jobs", include_retried="true")))
-        for child in self.children(pipeline) if children else ():
+        for child in self.children(pipeline):
             found += self.builds(child.id)
         return sorted(found, key=lambda build: build.id)
 
@@ -78,19 +76,19 @@ class Client:
         )
         return [Pipeline.of(each) for each in started if str(each.get("project_id")) == self.context.project]
 
-    def project_builds(self, status: str | None = None) -> Iterator[Build]:
+    def project_builds(self) -> Iterator[Build]:
         """The jobs of all pipelines, a hundred to a request."""
-        return map(Build.of, self.api.pages("jobs", **{"scope[]": status}))
+        return map(Build.of, self.api.pages("jobs"))
 
     def build(self, id: int) -> Build | None:
-        return _unless_missing(lambda: Build.of(self.api.get(f"jobs/{id}")))
+        return or_none(lambda: Build.of(self.api.get(f"jobs/{id}")))
 
     def log(self, build: int) -> bytes:
-        return _unless_missing(lambda: self.api.download(f"jobs/{build}/trace")) or b""
+        return or_none(lambda: self.api.download(f"jobs/{build}/trace")) or b""
 
     def artifacts(self, build: int, file_type: str | None = None) -> bytes | None:
         """Servers before 19.4 ignore `file_type`, and send the zip archive."""
-        return _unless_missing(lambda: self.api.download(f"jobs/{build}/artifacts", file_type=file_type))
+        return or_none(lambda: self.api.download(f"jobs/{build}/artifacts", file_type=file_type))
 
     def test_suites(self, pipeline: int) -> list[dict[str, Any]]:
         """GitLab's own reading of the latest attempts' reports."""
@@ -118,14 +116,14 @@ class Client:
     # The repository
 
     def tip(self, branch: str) -> Commit | None:
-        return _unless_missing(lambda: Commit.of(self.api.get(f"repository/branches/{_part(branch)}")["commit"]))
+        return or_none(lambda: Commit.of(self.api.get(f"repository/branches/{_part(branch)}")["commit"]))
 
     def commit(self, sha: str) -> Commit | None:
-        return _unless_missing(lambda: Commit.of(self.api.get(f"repository/commits/{_part(sha)}")))
+        return or_none(lambda: Commit.of(self.api.get(f"repository/commits/{_part(sha)}")))
 
     def contains(self, commit: str, ancestor: str) -> bool:
         """A shallow checkout cannot tell."""
-        found = _unless_missing(lambda: self.api.get("repository/compare", **{"from": commit, "to": ancestor}))
+        found = or_none(lambda: self.api.get("repository/compare", **{"from": commit, "to": ancestor}))
         return found is not None and not found["commits"]
 
     # Merge requests, issues and their comments
@@ -157,7 +155,7 @@ class Client:
         return (each["version"] for each in found if each["name"] == name)
 
     def package_file(self, name: str, version: str, file: str) -> bytes | None:
-        return _unless_missing(lambda: self.api.download(_package(name, version, file)))
+        return or_none(lambda: self.api.download(_package(name, version, file)))
 
     def publish(self, name: str, version: str, file: str, content: bytes) -> None:
         self.api.write("PUT", _package(name, version, file), content)
@@ -179,12 +177,3 @@ def _safe(fields: dict[str, object]) -> dict[str, object]:
         title = re.sub(r"[@#!](?=\w)", rf"\g<0>{_JOINER}", " ".join(redact(str(fields["title"])).split()))
         safe["title"] = inert(title)[:_MAX_TITLE].strip()
     return safe
-
-
-def _unless_missing(get: Callable[[], _Value]) -> _Value | None:
-    try:
-        return get()
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise

@@ -1,10 +1,9 @@
 """Whether a flake is ours to work on: asked before anything is spent, before each push, and before proposing."""
 
-import re
 from dataclasses import replace
 
 from flakefix_ci.domain.findings import Result
-from flakefix_ci.hosts.commits import branch_name, made_for
+from flakefix_ci.hosts.commits import branch_name, made_for, trailer
 from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.ledger import Progress, Record
 from flakefix_ci.hosts.gitlab.posting import ensure_note
@@ -14,11 +13,6 @@ from flakefix_ci.workspace import COMMITTER_EMAIL, TRAILER
 JOB_TRAILER = "Flakefix-Job"
 PATCH_TRAILER = "Flakefix-Patch"
 CLOSED_ISSUE_DAYS = 30
-
-
-def trailer(commit: Commit, name: str) -> str:
-    found = re.findall(rf"^{name}: (.*)", commit.message, re.MULTILINE)
-    return str(found[-1]).strip() if found else ""
 
 
 class EarlierWork:
@@ -94,9 +88,9 @@ class EarlierWork:
         self.tip = tip
         if tip is None or tip.sha == self._pushed:
             return None
-        signed = tip.committer_email in (self._client.me.email, COMMITTER_EMAIL) and trailer(tip, TRAILER)
+        signed = tip.committer_email in (self._client.me.email, COMMITTER_EMAIL) and trailer(tip.message, TRAILER)
         # A fix made on a laptop bears our name too, but no job's.
-        job = trailer(tip, JOB_TRAILER)
+        job = trailer(tip.message, JOB_TRAILER)
         merged = any(each.item.sha == tip.sha and each.item.state == "merged" for each in records)
         if not (merged or (signed and job.isdecimal()) or any(each.progress.commit == tip.sha for each in records)):
             return self._nothing(f"Somebody has pushed to {self.branch}, so it is left alone. Delete it to start anew.")

@@ -4,15 +4,16 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from functools import partial
+from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from flakefix_ci.domain.reports import Refusal, Report
 from flakefix_ci.domain.text import printable
 from flakefix_ci.hosts.gitlab.client import Client
-from flakefix_ci.hosts.gitlab.transport import MAX_DOWNLOAD, ApiError
+from flakefix_ci.hosts.gitlab.transport import MAX_DOWNLOAD, or_none
 from flakefix_ci.hosts.gitlab.values import Build, family
 from flakefix_ci.junit import looks_like_junit, parse_reports
 from flakefix_ci.junit.logs import clean
@@ -22,8 +23,9 @@ Source = Literal["report", "summary", "log"]
 _Files = list[tuple[str, bytes]]
 _Case = tuple[str, str, str, str]
 """A class name, a name, a status as GitLab words it, and the failure's text."""
-_Value = TypeVar("_Value")
 
+_OUT_OF_REACH = (401, 403, 404, 413)
+"""What this token may not read, or what is too large."""
 _MOST_FILES = 20_000
 _CHUNK = 2**16
 _NODE = r"(?P<file>[^\s:]+)\.py::(?P<names>[^\s\[]+)(?P<parameters>\[.*?\])?"
@@ -76,7 +78,7 @@ class Reader:
         return known
 
     def fetch(self, build: Build, *, latest: bool) -> Evidence:
-        log = redact(clean(_if_allowed(lambda: self._client.log(build.id)) or b""))
+        log = redact(clean(or_none(lambda: self._client.log(build.id), _OUT_OF_REACH) or b""))
         refused: list[Refusal] = []
         report = parse_reports(self._files(build, refused), [log])
         source: Source = "report"
@@ -92,7 +94,7 @@ class Reader:
         for file_type in (each for each in ("junit", "archive") if each in build.artifacts):
             asked = "junit" if file_type == "junit" else None
             try:
-                content = _if_allowed(lambda asked=asked: self._client.artifacts(build.id, asked))  # type: ignore[misc]
+                content = or_none(partial(self._client.artifacts, build.id, asked), _OUT_OF_REACH)
                 if content:
                     return list(_members(content) if content.startswith(b"\x1f\x8b") else _zipped(content))
             except (ValueError, zlib.error, zipfile.BadZipFile, EOFError, RuntimeError) as error:
@@ -101,22 +103,12 @@ class Reader:
 
     def _summary(self, build: Build) -> Iterator[_Case]:
         names = (build.name, family(build.name), build.name.partition(": [")[0])
-        for suite in _if_allowed(lambda: self._client.test_suites(build.pipeline.id)) or ():
+        for suite in or_none(lambda: self._client.test_suites(build.pipeline.id), _OUT_OF_REACH) or ():
             for case in suite["test_cases"] if suite["name"] in names else ():
                 # A shard that passed holds none of the failures that GitLab lists for all shards together.
                 if build.status == "failed" or suite["name"] == build.name or case["status"] in ("success", "skipped"):
                     text = case.get("system_output") or case.get("stack_trace") or ""
                     yield case.get("classname") or "", case.get("name") or "", case["status"], text
-
-
-def _if_allowed(get: Callable[[], _Value]) -> _Value | None:
-    """None for what this token may not read, or what is too large."""
-    try:
-        return get()
-    except ApiError as error:
-        if error.status in (401, 403, 404, 413):
-            return None
-        raise
 
 
 def _members(content: bytes) -> Iterator[tuple[str, bytes]]:

@@ -9,7 +9,7 @@ from flakefix_ci.domain.reports import plain_name
 from flakefix_ci.hosts.gitlab import marker
 from flakefix_ci.hosts.gitlab.client import Client
 from flakefix_ci.hosts.gitlab.posting import LABEL, own_items
-from flakefix_ci.hosts.gitlab.transport import ApiError
+from flakefix_ci.hosts.gitlab.transport import or_none
 from flakefix_ci.hosts.gitlab.values import Item, Kind
 from flakefix_ci.workspace import BRANCH_PREFIX
 
@@ -55,9 +55,12 @@ class Record:
     item: Item
     progress: Progress
 
+    @property
+    def names(self) -> set[str]:
+        return {plain_name(name) for name in (*self.progress.tests, self.progress.entry) if name}
+
     def covers(self, *names: str) -> bool:
-        own = {plain_name(name) for name in (*self.progress.tests, self.progress.entry) if name}
-        return any(plain_name(name) in own for name in names)
+        return not self.names.isdisjoint(map(plain_name, names))
 
 
 def description(progress: Progress, status: str, body: str) -> str:
@@ -74,12 +77,8 @@ class Ledger:
 
     def records(self, kind: Kind, **filters: object) -> list[Record]:
         """Newest first, and read anew each time."""
-        try:
-            items = own_items(self._client, kind, LABEL, **filters)
-        except ApiError as error:
-            if (kind, error.status) != ("issues", 403):  # A project may have issues turned off.
-                raise
-            return []
+        turned_off = (403,) if kind == "issues" else ()  # A project may have issues turned off.
+        items = or_none(lambda: own_items(self._client, kind, LABEL, **filters), turned_off) or []
         ours = (x for x in items if kind == "issues" or (x.branch.startswith(BRANCH_PREFIX) and not x.from_fork))
         return [record for item in ours for record in parse(item)]
 

@@ -10,9 +10,10 @@ from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.text import one_line
+from flakefix_ci.hosts.commits import trailer
 from flakefix_ci.hosts.gitlab import codeowners, posting
 from flakefix_ci.hosts.gitlab.ci_job import CiJob
-from flakefix_ci.hosts.gitlab.earlier_work import JOB_TRAILER, PATCH_TRAILER, EarlierWork, trailer
+from flakefix_ci.hosts.gitlab.earlier_work import JOB_TRAILER, PATCH_TRAILER, EarlierWork
 from flakefix_ci.hosts.gitlab.ledger import Progress, Record, description, parse
 from flakefix_ci.hosts.gitlab.transport import ApiError
 from flakefix_ci.hosts.gitlab.values import Item
@@ -75,7 +76,7 @@ def push(ci_job: CiJob, submission: Submission, offer: Offer, journal: Journal) 
         return replace(submission, refusal=refusal)
     branch, tip = earlier.branch, earlier.tip
     submission = replace(submission, branch=branch, refusal=None)
-    if tip and tip.parents == (progress.base,) and trailer(tip, PATCH_TRAILER) == progress.patch:
+    if tip and tip.parents == (progress.base,) and trailer(tip.message, PATCH_TRAILER) == progress.patch:
         return replace(submission, progress=replace(progress, commit=tip.sha))
     message = f"{offer.message}\n{PATCH_TRAILER}: {progress.patch}\n{JOB_TRAILER}: {progress.job}"
     commit = ci_job.repository.commit(progress.base, offer.patch, message, ci_job.client.me.identity)

@@ -5,10 +5,10 @@ import json
 import re
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 import gitlab
@@ -24,6 +24,7 @@ MAX_DOWNLOAD = 256 * 2**20
 _TRIES = 5
 _LONGEST_WAIT = 120.0
 _TIMEOUT = 60.0
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,16 @@ class ApiError(InfrastructureError):
     def uncertain(self) -> bool:
         """Whether a write may have taken effect all the same."""
         return not 0 < self.status < 500
+
+
+def or_none(get: Callable[[], _Value], statuses: Collection[int] = (404,)) -> _Value | None:
+    """None if GitLab answers with one of those statuses."""
+    try:
+        return get()
+    except ApiError as error:
+        if error.status in statuses:
+            return None
+        raise
 
 
 class _Session(requests.Session):

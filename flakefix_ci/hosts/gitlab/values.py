@@ -118,7 +118,6 @@ class Item:
     state: str
     """`opened`, `closed`, `merged` or `locked`."""
     url: str
-    author: int
     updated: datetime | None = None
     branch: str = ""
     """A merge request's source."""
@@ -140,7 +139,6 @@ class Item:
             data.get("description") or "",
             data["state"],
             data["web_url"],
-            (data.get("author") or {}).get("id", 0),
             _time(data.get("updated_at")),
             data.get("source_branch", ""),
             data.get("sha") or "",

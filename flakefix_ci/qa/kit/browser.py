@@ -9,10 +9,10 @@ import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Protocol, TypeVar
+from typing import TypeVar
 from urllib.parse import urlsplit
 
-from playwright.sync_api import Browser, Error, sync_playwright
+from playwright.sync_api import Browser, BrowserContext, Error, sync_playwright
 
 from .driver import Driver
 from .site import PASSWORD_VARIABLE, Site
@@ -25,13 +25,7 @@ _FLAGS = (
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 )
 _VARIABLES = ("PATH", "HOME", "TMPDIR", "LANG", "TZ", "LD_LIBRARY_PATH", "FONTCONFIG_PATH")
-
-
-class _Closable(Protocol):
-    def close(self) -> None: ...
-
-
-_Thing = TypeVar("_Thing", bound=_Closable)
+_Thing = TypeVar("_Thing", Browser, BrowserContext)
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """What recon knows about an app. Every `source` is `file:line`, relative to the surveyed folder."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from flakefix_ci.domain.text import printable
+from flakefix_ci.journal import plain
 
 VERSION = 1
 ANY = "ANY"
@@ -59,9 +60,7 @@ class Digest:
 
     def as_json(self) -> dict[str, Any]:
         """The document that schemas/recon.schema.json describes."""
-        return {"version": VERSION} | {
-            name: [asdict(each, dict_factory=_with_lists) for each in items] for name, items in vars(self).items()
-        }
+        return {"version": VERSION, **plain(self)}
 
     def as_text(self, limit: int | None = None) -> str:
         """At most `limit` characters. Detail goes first, then lines from every section, and the cut is stated."""
@@ -101,10 +100,6 @@ class Digest:
             "Unresolved": [line(f"{each.what}: {each.reason}", (), each.source) for each in self.unresolved],
         }
         return [(title, lines) for title, lines in sections.items() if lines]
-
-
-def _with_lists(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in pairs}
 
 
 def _join(sections: list[tuple[str, list[str]]], shown: list[int]) -> str:

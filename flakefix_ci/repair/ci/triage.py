@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from typing import Literal
 
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.reports import Entry, Report, plain_name
 from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.hosts.gitlab.evidence import Evidence
+from flakefix_ci.hosts.gitlab.history import History
 from flakefix_ci.hosts.gitlab.values import Build
 
 Verdict = Literal["flaky", "known", "suspect", "broken"]
@@ -30,14 +31,7 @@ class Sighting:
     build: Build | None = None
 
 
-class Past(Protocol):
-    @property
-    def flaky(self) -> frozenset[str]: ...
-
-    def passed_on(self, build: Build) -> bool: ...
-
-
-def triage(found: Sequence[Evidence], past: Past | None) -> tuple[list[Sighting], list[Result]]:
+def triage(found: Sequence[Evidence], past: History | None) -> tuple[list[Sighting], list[Result]]:
     """The failures of tests, in the order they ran; and a result for each job that failed without one."""
     jobs: dict[tuple[int, str], list[Evidence]] = {}
     for evidence in found:
@@ -82,7 +76,7 @@ def _by_itself(entry: Entry) -> tuple[Verdict, str]:
     return "suspect", "It failed, and was not run again."
 
 
-def _sightings(attempts: Sequence[Evidence], past: Past | None) -> Iterator[Sighting]:
+def _sightings(attempts: Sequence[Evidence], past: History | None) -> Iterator[Sighting]:
     failing = [{entry.id for entry in _troubled(each.report)} for each in attempts]
     passing = [{entry.id for entry in each.report.having("passed", "flaky")} for each in attempts]
     seen = set()

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from flakefix_ci.config import GitLab as Caps
 from flakefix_ci.config import Settings, Suite
+from flakefix_ci.config.tables import GitLab as Caps
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.reports import Entry, Report
 from flakefix_ci.domain.suites import OUTSIDE

@@ -16,8 +16,8 @@ def _join(prefix: str, rule: str) -> str:
     return f"{prefix.rstrip('/')}/{rule.lstrip('/')}"
 
 
-def _option(call: Call, index: int | None, name: str, default: Value = None) -> Value:
-    return call.arg(index, name, UNKNOWN if OPEN in list[Value](call.kwargs) else default)
+def _option(call: Call, index: int | None, name: str) -> Value:
+    return call.arg(index, name, UNKNOWN if OPEN in list[Value](call.kwargs) else None)
 
 
 def _static(router: Router, call: Call, folder: Value, url: Value) -> None:

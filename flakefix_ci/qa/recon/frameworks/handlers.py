@@ -38,12 +38,9 @@ def unwrap(handler: Value) -> Value:
     return handler
 
 
-def text_of(handler: Value) -> str:
-    return handler.code.text if isinstance(handler, Function) else ""
-
-
 def kind_of(handler: Value, path: Value, default: Kind) -> Kind:
-    text = text_of(unwrap(handler))
+    handler = unwrap(handler)
+    text = handler.code.text if isinstance(handler, Function) else ""
     if _RENDERS.search(text):
         return "page"
     return "api" if _ANSWERS_DATA.search(text) or (isinstance(path, str) and _API_PATH.search(path)) else default

@@ -1,10 +1,10 @@
 """The values of expressions."""
 
 import ast
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 
-from flakefix_ci.qa.recon.reading.calls import either
+from flakefix_ci.qa.recon.reading.calls import Interpreter, either
 from flakefix_ci.qa.recon.reading.lowering import Coalesce, Imported, Store
 from flakefix_ci.qa.recon.reading.values import (
     ENVIRONMENT,
@@ -69,15 +69,9 @@ def _compare(operator: ast.cmpop, left: Value, right: Value) -> Value:
     return UNKNOWN
 
 
-class Expressions(ABC):
+class Expressions(Interpreter):
     steps = 0
     """How many more expressions may be read."""
-
-    @abstractmethod
-    def lookup(self, name: str, scope: Scope) -> Value: ...
-
-    @abstractmethod
-    def member(self, owner: Value, name: Value, script: bool = False) -> Value: ...
 
     @abstractmethod
     def assign(self, target: ast.expr, value: Value, scope: Scope, declare: bool = True) -> None: ...
@@ -87,9 +81,6 @@ class Expressions(ABC):
 
     @abstractmethod
     def function(self, node: Code | ast.Lambda, scope: Scope) -> Value: ...
-
-    @abstractmethod
-    def require(self, specifier: Value, name: str | None, scope: Scope) -> Value: ...
 
     def spend(self, steps: int = 1) -> None:
         self.steps -= steps

@@ -1,5 +1,6 @@
 """Routers, what is registered on them, and the full paths that follow."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -54,10 +55,6 @@ class _Mount:
     join: Join
 
 
-def plain_join(prefix: str, path: str) -> str:
-    return prefix + path
-
-
 def as_path(path: Value) -> str:
     return path if isinstance(path, str) else GAP
 
@@ -83,7 +80,7 @@ class Table:
             route = Route(each.method, as_path(path), source, each.kind, router.framework, each.fields)
             self.events.append((self.trial, router, route))
 
-    def mount(self, parent: Router, child: Router, prefix: Value, join: Join = plain_join) -> None:
+    def mount(self, parent: Router, child: Router, prefix: Value, join: Join = operator.add) -> None:
         self.events.append((self.trial, parent, _Mount(child, as_path(prefix), join)))
 
     def doubt(self, what: str, reason: str, source: str) -> None:
