@@ -2,12 +2,12 @@ import os
 
 import pytest
 
-from flakefix_ci import secrets
+from flakefix_ci.secrets import known
 
 
 @pytest.fixture(autouse=True)
 def _no_secrets_of_earlier_tests(monkeypatch):
-    monkeypatch.setattr(secrets, "_known", secrets._Known())
+    monkeypatch.setattr(known, "learnt", known.Learnt())
 
 
 @pytest.hookimpl(optionalhook=True)
