@@ -11,8 +11,8 @@ import click
 from flakefix_ci.config import Settings, load_settings
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import printable
+from flakefix_ci.hosts.gitlab.ci_file import CiFile
 from flakefix_ci.onboarding.checks import Finding, check_ci_file, check_command
-from flakefix_ci.onboarding.ci_file import CiFile
 from flakefix_ci.onboarding.server_checks import Server, check_model, locate
 from flakefix_ci.onboarding.survey import survey
 from flakefix_ci.secrets import redact

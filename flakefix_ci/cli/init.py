@@ -7,8 +7,9 @@ import click
 from flakefix_ci import config
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import printable
+from flakefix_ci.hosts.gitlab import ci_file
 from flakefix_ci.languages import TOOLCHAINS
-from flakefix_ci.onboarding import ci_file, scaffold
+from flakefix_ci.onboarding import scaffold
 from flakefix_ci.onboarding.survey import survey
 from flakefix_ci.workspace import Repository
 

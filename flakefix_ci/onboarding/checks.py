@@ -8,8 +8,8 @@ from typing import Literal
 from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.errors import FlakefixError
 from flakefix_ci.domain.text import many, one_line
-from flakefix_ci.onboarding import rules
-from flakefix_ci.onboarding.ci_file import FILE, CiFile, table
+from flakefix_ci.hosts.gitlab import rules
+from flakefix_ci.hosts.gitlab.ci_file import FILE, CiFile, table
 from flakefix_ci.onboarding.survey import Found, report_changes
 from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.workspace import Repository, Sandbox

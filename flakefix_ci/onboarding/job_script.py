@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from flakefix_ci.hosts.gitlab.ci_file import Table, items
 from flakefix_ci.languages.common.language import Toolchain
 from flakefix_ci.languages.detect import toolchain_in, unwrap
-from flakefix_ci.onboarding.ci_file import Table, items
 
 _NOT_A_RUN = re.compile(
     r"(echo|printf|export|which|cat|cp|rm|chmod|cd|mkdir) |.*--version"

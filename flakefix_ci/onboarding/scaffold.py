@@ -12,8 +12,8 @@ import yaml
 
 from flakefix_ci import __version__, config
 from flakefix_ci.domain.text import printable
-from flakefix_ci.onboarding import rules
-from flakefix_ci.onboarding.ci_file import COMPONENT, CiFile, Table, items, merged, table
+from flakefix_ci.hosts.gitlab import rules
+from flakefix_ci.hosts.gitlab.ci_file import COMPONENT, CiFile, Table, items, merged, table
 from flakefix_ci.onboarding.job_script import TestLine
 from flakefix_ci.onboarding.survey import Found, TestJob, report_changes
 

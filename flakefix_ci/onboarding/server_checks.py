@@ -13,8 +13,8 @@ from flakefix_ci.config import Settings
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.hosts.gitlab import ApiError, Client, Context, Rule, or_none
 from flakefix_ci.hosts.gitlab.context import TOKEN_VARIABLE
+from flakefix_ci.hosts.gitlab.rules import BRANCH
 from flakefix_ci.onboarding.checks import Finding
-from flakefix_ci.onboarding.rules import BRANCH
 
 ENVIRONMENT = "flakefix"
 _SECRETS = (TOKEN_VARIABLE, "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")

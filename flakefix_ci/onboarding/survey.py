@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from flakefix_ci.hosts.gitlab.ci_file import CiFile, Table, items, table
 from flakefix_ci.languages.common.language import Toolchain
 from flakefix_ci.languages.detect import find_suites
-from flakefix_ci.onboarding.ci_file import CiFile, Table, items, table
 from flakefix_ci.onboarding.job_script import TestLine, find_test_line
 
 

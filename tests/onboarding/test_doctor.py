@@ -5,8 +5,8 @@ from click.testing import CliRunner
 
 from flakefix_ci.cli.doctor import doctor
 from flakefix_ci.config import Settings, Suite
+from flakefix_ci.hosts.gitlab.ci_file import CiFile
 from flakefix_ci.onboarding.checks import check_ci_file, check_command
-from flakefix_ci.onboarding.ci_file import CiFile
 from flakefix_ci.onboarding.server_checks import Server, check_model, locate
 from flakefix_ci.onboarding.survey import survey
 from flakefix_ci.workspace import Repository

@@ -9,9 +9,9 @@ from flakefix_ci import __version__
 from flakefix_ci.cli.init import init
 from flakefix_ci.config import load_settings
 from flakefix_ci.domain.errors import UsageError
+from flakefix_ci.hosts.gitlab.ci_file import CiFile, merged
 from flakefix_ci.junit import read_reports
 from flakefix_ci.onboarding.checks import check_ci_file
-from flakefix_ci.onboarding.ci_file import CiFile, merged
 from flakefix_ci.onboarding.survey import survey
 from flakefix_ci.workspace import Repository
 from flakefix_ci.workspace.plumbing import Git

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from flakefix_ci.onboarding.ci_file import CiFile, Table, items, table
+from flakefix_ci.hosts.gitlab.ci_file import CiFile, Table, items, table
 from flakefix_ci.workspace import BRANCH_PREFIX
 
 BRANCH = f"{BRANCH_PREFIX}example"

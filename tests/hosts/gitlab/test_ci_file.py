@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flakefix_ci.domain.errors import UsageError
-from flakefix_ci.onboarding.ci_file import CiFile, items
-from flakefix_ci.onboarding.rules import holds, runs_on_our_branch
+from flakefix_ci.hosts.gitlab.ci_file import CiFile, items
+from flakefix_ci.hosts.gitlab.rules import holds, runs_on_our_branch
 from tests.support.projects import write_files
 
 
