@@ -14,10 +14,16 @@ from . import redirect
 
 with open(os.environ["_FLAKEFIX_PLAN"], encoding="utf-8") as _file:
     PLAN: dict[str, Any] = json.load(_file)
+UNCLAIMED = f"-p {__package__}.plugin"
+"""It stays in PYTEST_ADDOPTS until a test runner takes up the trial."""
+
+
+def is_unclaimed() -> bool:
+    return UNCLAIMED in os.environ.get("PYTEST_ADDOPTS", "")
 
 
 def boot() -> None:
-    if f"-p {__package__}.plugin" in os.environ.get("PYTEST_ADDOPTS", ""):
+    if is_unclaimed():
         gc.disable()  # until pytest has loaded; see the plugin
     redirect.install(PLAN["origin"], PLAN["root"], os.path.join(PLAN["root"], PLAN["folder"]))
     condition = PLAN["condition"]

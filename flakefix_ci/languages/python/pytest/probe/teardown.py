@@ -7,7 +7,7 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable
 
 from .observers import project_path
 
@@ -57,14 +57,14 @@ def tear_down_fixtures(session: Any) -> None:
 
 
 @contextlib.contextmanager
-def as_a_fork(session: Any) -> Iterator[None]:
+def as_a_fork(tear_down: Callable[[], None]) -> Iterator[None]:
     """A fork cleans up what it set up itself. What it inherited is its parent's to clean up."""
     atexit._clear()
     try:
         yield
     finally:
         try:
-            tear_down_fixtures(session)
+            tear_down()
         finally:
             atexit._run_exitfuncs()
 
