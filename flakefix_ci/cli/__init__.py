@@ -25,6 +25,8 @@ COMMANDS = {
     "hunt": ("cli.hunt:hunt", "Look for flaky tests before they fail."),
     "quarantine": ("cli.quarantine:quarantine", "Excuse a test job whose only failures are in quarantine."),
     "dashboard": ("cli.dashboard:dashboard", "Show a live or finished run in the browser."),
+    "runs": ("cli.runs:runs", "List past runs."),
+    "prune": ("cli.runs:prune", "Remove old run folders and merged fix branches."),
     "init": ("cli.init:init", "Write the settings and the GitLab CI lines for this project."),
     "doctor": ("cli.doctor:doctor", "Say what is missing from the GitLab set-up."),
     "qa": ("cli.qa:qa", "Find bugs that no test covers, by running the app's flows in a browser."),

@@ -11,7 +11,7 @@ import click
 
 from flakefix_ci import process
 from flakefix_ci.cli.job_secrets import out_of_reach
-from flakefix_ci.cli.local import finish
+from flakefix_ci.cli.running import finish
 from flakefix_ci.config import Settings, Suite, load_settings
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.hosts.gitlab import Client, Context

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from flakefix_ci.config import load_settings
+from flakefix_ci.cli.runs import runs_folder
 from flakefix_ci.dashboard import Board, Server
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import printable
@@ -26,7 +26,7 @@ def dashboard(run_dir: Path | None, port: int) -> None:
 
     RUN_DIR is a run's folder. Without it, or given a folder of runs, the latest run is shown.
     """
-    run_dir = _run_in(run_dir or _runs_dir())
+    run_dir = _run_in(run_dir or runs_folder(Repository.open(Path.cwd())))
     board = Board()
     board.follow(run_dir)
     board.complete()
@@ -56,11 +56,6 @@ def beside_run(wanted: bool) -> Iterator[Callable[[Path], None]]:
                     threading.Event().wait()
                 board.let_pages_finish(_LINGER)
             raise
-
-
-def _runs_dir() -> Path:
-    repository = Repository.open(Path.cwd())
-    return load_settings(repository.root, {}).runs_dir or repository.runs_dir
 
 
 def _run_in(folder: Path) -> Path:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from flakefix_ci.cli.finds import say
 from flakefix_ci.cli.local import Project, WithTestCommand, suite_options
 from flakefix_ci.domain.findings import Reproduction
 from flakefix_ci.domain.text import printable
@@ -13,6 +14,7 @@ from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.replay import replay_command
 from flakefix_ci.nightly import hunt as hunting
 from flakefix_ci.nightly.summary import Document, hunted
+from flakefix_ci.report.terminal import Progress
 from flakefix_ci.secrets import redact, redact_data
 from flakefix_ci.workspace import Repository
 
@@ -35,14 +37,14 @@ def hunt(since: str | None, salt: int, suite_name: str | None, wants_json: bool,
     """
     project = Project.here(None, suite_name, flags)
     base = project.repository.resolve(since) if since else None
-    with project.bench(None) as bench:
+    with Progress(), project.bench(None) as bench:
         first = _changed(bench, project.repository, base) if base else []
 
         def replay(find: Reproduction) -> str:
             short = 0 < len(find.failing.order) <= _LONGEST_REPLAY
             return replay_command(bench, replace(find, minimal=False)) if short else ""
 
-        catch = hunting.hunt(bench, first, salt, lambda text: click.echo(printable(redact(text)), err=True))
+        catch = hunting.hunt(bench, first, salt, say)
         found = hunted(catch, replay, lambda find: not {find.test, *find.culprits}.isdisjoint(first))
     click.echo(
         json.dumps(redact_data(found), indent=2) if wants_json else redact(_as_text(found, compared=bool(since)))
@@ -70,6 +72,8 @@ def _as_text(found: Document, *, compared: bool) -> str:
     lines.append(
         f"{len(found['finds'])} of {found['tests']} tests flipped, in {sum(found['trials'].values())} trials.{ending}"
     )
+    if found["finds"]:
+        lines.append("To fix them, run the same command with `fix --all` in place of `hunt`.")
     if found["unconfirmed"]:
         lines.append(f"Suspects that were not confirmed: {', '.join(found['unconfirmed'][:10])}.")
     lines += [*found["notes"], *(["`flakefix fix TEST` repairs one."] if found["finds"] else [])]

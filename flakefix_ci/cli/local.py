@@ -1,46 +1,23 @@
-"""What `reproduce`, `fix`, `prove` and `replay` share: arguments, the choice of suite, and exit statuses."""
+"""What `reproduce`, `fix`, `prove` and `replay` share: their arguments, and the choice of suite."""
 
 import contextlib
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from flakefix_ci.cli.job_secrets import out_of_reach
 from flakefix_ci.config import Settings, Suite, load_settings
 from flakefix_ci.domain.errors import UsageError
-from flakefix_ci.domain.findings import Result
-from flakefix_ci.domain.reports import Report
-from flakefix_ci.domain.text import printable, slug
+from flakefix_ci.domain.text import slug
 from flakefix_ci.journal import Journal
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.languages.detect import project_folder
 from flakefix_ci.repair.bench import open_bench
-from flakefix_ci.repair.job import Job
-from flakefix_ci.repair.records import recorded, reraise
-from flakefix_ci.repair.targets import failures
-from flakefix_ci.report.document import Document
-from flakefix_ci.report.terminal import Progress, show
 from flakefix_ci.workspace import Repository, Sandbox
-
-MOST_FLAKES = 5
-# From the best news to the worst, which is the order in which several results lead.
-STATUSES = {
-    "verified": 0,
-    "reproduced": 0,
-    "nothing-to-do": 0,
-    "escalated": 1,
-    "rejected": 1,
-    "not-reproduced": 1,
-    "broken": 1,
-    "infrastructure": 3,
-    "cancelled": 130,
-}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -139,86 +116,3 @@ def _choose(suites: Sequence[Suite], name: str | None, here: Path, test: str | N
     if not fitting:
         raise UsageError(f"Say which suite with --suite: {', '.join(each.name for each in suites)}.")
     return max(fitting, key=lambda each: len(Path(each.folder).parts))
-
-
-def run_locally(
-    work: Callable[[Job], Result],
-    test: str | None,
-    *,
-    working_tree: bool = False,
-    on_run_dir: Callable[[Path], None] = lambda _: None,
-    reports: Sequence[Path],
-    logs: Sequence[Path],
-    suite_name: str | None,
-    wants_json: bool,
-    **flags: object,
-) -> NoReturn:
-    """Do `work` for the named test or the report's failures, print the outcome, and exit."""
-    project = Project.here(test, suite_name, flags)
-    report = _report(test, reports, logs)
-    repository, base = project.repository, project.repository.head()
-    results: list[Document] = []
-    complete = True
-
-    def record(step: Callable[[Journal], Result], name: str | None, notes: Sequence[str] = ()) -> None:
-        journal = project.journal(name)
-        journal.subscribe(progress)
-        on_run_dir(journal.run_dir)
-        results.append(recorded(partial(step, journal), journal, repository, base, name, tuple(notes)))
-
-    with Progress() as progress:
-        try:
-            with project.bench(None if working_tree else base) as bench:
-                outside = report.errors and "outside" in bench.runner.abilities
-                found = failures(bench, test, report) if test or outside or report.having("failed", "flaky") else []
-                notes = list(bench.sandbox.notes)
-                if len(found) > MOST_FLAKES:
-                    complete = False
-                    notes.append(
-                        f"Took the first {MOST_FLAKES} of the report's {len(found)} failures. Name a test for another."
-                    )
-                for failure in found[:MOST_FLAKES]:
-                    job = partial(Job, failure, repository, base, bench)
-                    record(lambda journal, job=job: work(job(journal)), failure.test, notes)  # type: ignore[misc]
-                    if results[-1]["outcome"] == "cancelled":
-                        break
-        except UsageError:
-            raise
-        except (Exception, KeyboardInterrupt) as error:
-            record(partial(reraise, error), test)
-        if not results:
-            record(
-                lambda _: Result("nothing-to-do", "No test failed or flaked in the report.", notes=report.errors), None
-            )
-    finish(results, wants_json, complete=complete)
-
-
-def _report(test: str | None, reports: Sequence[Path], logs: Sequence[Path]) -> Report:
-    if not reports:
-        if not test:
-            raise UsageError("Name a test, or give the failing run's report with --junit.")
-        return Report()
-    from flakefix_ci.junit import read_log, read_reports  # a run without a report starts faster without it
-
-    report = read_reports(reports, [read_log(path) for path in logs])
-    if report.refused and not report.tests:
-        raise UsageError(str(report.refused[0]))
-    if not report.tests:
-        raise UsageError(
-            f"The report holds no tests. Give that of a run in which tests ran. {' '.join(report.errors)[:500]}"
-        )
-    for refusal in report.refused:
-        click.echo(printable(f"Refused {refusal}"), err=True)
-    return report
-
-
-def finish(results: list[Document], wants_json: bool, *, complete: bool = True) -> NoReturn:
-    """Print the results, and exit with the status of the worst. Unless `complete`, some tests got none."""
-    cancelled = results[-1]["outcome"] == "cancelled"
-    lead = results[-1] if cancelled else min(results, key=lambda each: list(STATUSES).index(each["outcome"]))
-    if wants_json:
-        click.echo(json.dumps({**lead, "others": [each for each in results if each is not lead]}, indent=2))
-    else:
-        for result in results:
-            show(result)
-    raise click.exceptions.Exit(max(0 if complete else 1, *(STATUSES[each["outcome"]] for each in results)))

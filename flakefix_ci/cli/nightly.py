@@ -6,7 +6,7 @@ import os
 import click
 
 from flakefix_ci.cli.ci import chosen_suites, in_job
-from flakefix_ci.cli.local import finish
+from flakefix_ci.cli.running import finish
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.text import printable
 from flakefix_ci.hosts.gitlab import Context

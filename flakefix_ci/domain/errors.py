@@ -19,6 +19,10 @@ class UsageError(FlakefixError):
     """Bad usage, setting or input."""
 
 
+class UnknownTest(UsageError):
+    """The command collects no such test."""
+
+
 class InfrastructureError(FlakefixError):
     """An outside service or the environment failed."""
 

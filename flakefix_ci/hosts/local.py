@@ -1,6 +1,8 @@
-"""The host on a laptop: a proposal is a branch."""
+"""The hosts on a laptop: a proposal is a branch, or a file."""
 
+import shlex
 from dataclasses import replace
+from pathlib import Path
 
 from flakefix_ci.domain.errors import FlakefixError
 from flakefix_ci.domain.findings import Attempt, Result
@@ -78,3 +80,20 @@ class LocalHost:
         parent = repository.resolve(f"{fix}^")
         holders = set(repository.branches_with(parent)) - set(repository.branches_with(fix))
         return parent == self._base or holders == {self._source}
+
+
+class WorkingTreeHost:
+    """For uncommitted work. A branch would hold a copy of it, so the proposal is a file to apply."""
+
+    def __init__(self, repository: Repository, run_dir: Path) -> None:
+        self._command = shlex.join(["git", "-C", str(repository.root), "apply", str(run_dir.absolute() / "fix.patch")])
+
+    def standing(self, test: str) -> Result | None:
+        return None
+
+    def verify(self, result: Result, attempt: Attempt) -> Attempt:
+        return attempt
+
+    def propose(self, result: Result) -> Result:
+        note = f"The patch is for your uncommitted work, so it has no branch. Apply it with: {self._command}"
+        return replace(result, notes=(*result.notes, note))

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Self
 
-from flakefix_ci import process
+from flakefix_ci import activity, process
 from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Effect, Rules
@@ -25,6 +25,7 @@ from flakefix_ci.lab.containment import Containment, Controls, Level, refusal
 from flakefix_ci.lab.hooks import Hooks, Instrumenters
 from flakefix_ci.lab.instrumentation import lines_of
 from flakefix_ci.lab.repeats import spelt_out, summed_up
+from flakefix_ci.lab.wording import describe
 from flakefix_ci.workspace.launch import Launcher
 from flakefix_ci.workspace.sandbox import Sandbox
 
@@ -116,7 +117,8 @@ class Bench:
 
     def collect(self, patch: Patch) -> Inventory:
         controls: Controls = {"collect": partial(self._collect, UNPATCHED)}
-        inventory, refused = self._containment.run(_level(patch), partial(self._collect, patch), controls)
+        with activity.doing(lambda seconds: f"loading the tests, {seconds:.0f} s"):
+            inventory, refused = self._containment.run(_level(patch), partial(self._collect, patch), controls)
         if refused and patch.edits:
             raise InfrastructureError(f"The patched tests cannot be loaded. {refusal(refused)}")
         return inventory
@@ -190,11 +192,20 @@ class Bench:
             # Undoing state, or pausing, changes a test as a patch does.
             level = "changed"
         action = partial(self._trial, condition, patch, watch, fresh, timeout, fault)
-        trial, refused = self._containment.run(level, action, {} if fault else self._controls(condition))
+        with activity.doing(partial(self._progress, condition, patch, fault)):
+            trial, refused = self._containment.run(level, action, {} if fault else self._controls(condition))
         self._count(trial, disturbed=bool(patch.edits or fault))
         if watch.plain:
             self._plain_failures[condition] = trial.failed(condition.order[-1])
         return _stopped(trial, refused) if refused and level == "changed" else replace(trial, refused=refused)
+
+    def _progress(self, condition: Condition, patch: Patch, fault: Edit | None, seconds: float) -> str:
+        code = f"a fault in {fault.path}" if fault else "the patch" if patch.edits else "the untouched code"
+        usual = sum(self.durations.get(test, 0) for test in condition.order or self.inventory.ids)
+        far = f"{seconds:.0f} s" + (f" of about {usual:.0f}" if usual > max(seconds, 2) else "")
+        left = f", {max(self.time_left, 0):.0f} s of the budget left" if math.isfinite(self.time_left) else ""
+        what = f"{''.join(condition.order[-1:]).rpartition('::')[2]} {describe(condition)}".strip()
+        return f"trial {self.trials + 1} on {code}, {far}{left}: {what}"
 
     def _needs_hooks(self, condition: Condition, watch: Watch) -> bool:
         asked = {*condition.needs, *(["lines"] if watch.lines else []), *(["pause"] if watch.events else [])}
@@ -261,7 +272,9 @@ class Bench:
             return self._impose(conditions, patch, Watch(), run)
 
         try:
-            trials, refused = self._containment.run("changed" if conditions[0].edits else _level(patch), together, {})
+            with activity.doing(partial(self._progress, conditions[0], patch, None)):
+                level = "changed" if conditions[0].edits else _level(patch)
+                trials, refused = self._containment.run(level, together, {})
         except CannotFork:
             return None
         for trial in trials:
@@ -325,7 +338,8 @@ class Bench:
     def shell(self, line: str, patch: Patch = UNPATCHED) -> process.Finished:
         """Run one of the project's own commands, such as a linter, on the patched code."""
         controls: Controls = {line: partial(self._shell, line, UNPATCHED)}
-        finished, refused = self._containment.run(_level(patch), partial(self._shell, line, patch), controls)
+        with activity.doing(lambda seconds: f"running {line}, {seconds:.0f} s"):
+            finished, refused = self._containment.run(_level(patch), partial(self._shell, line, patch), controls)
         if refused and patch.edits:
             return replace(finished, status=finished.status or 1, output=f"{finished.output}\n{refusal(refused)}")
         return finished

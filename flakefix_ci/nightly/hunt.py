@@ -12,6 +12,7 @@ from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError, OutOfTime
 from flakefix_ci.domain.factors import HASH_SEED, SEED, SHUFFLE
 from flakefix_ci.domain.findings import INTERMITTENT, Reproduction, Tally
+from flakefix_ci.domain.minimise import halve
 from flakefix_ci.domain.trials import Execution, Trial
 from flakefix_ci.kinds import KINDS
 from flakefix_ci.kinds.order import BRITTLE
@@ -19,6 +20,7 @@ from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.isolate import strip
 from flakefix_ci.lab.kind import Explanation, explain
 from flakefix_ci.lab.notebook import Contrast
+from flakefix_ci.lab.orders import after
 from flakefix_ci.lab.wording import with_cause
 from flakefix_ci.nightly.rounds import Round, Rounds
 
@@ -71,6 +73,7 @@ class _Hunt:
         """The confirmed suspects, each with a condition that ends in its unusual outcome."""
         self._doubts: dict[str, int] = {}
         self._trials: dict[str, int] = {}
+        self._culprits: list[str] = []
 
     def run(self, first: Sequence[str], salt: int) -> Catch:
         bench = self._bench
@@ -180,6 +183,7 @@ class _Hunt:
             found, contrast = Explanation(BRITTLE), Contrast(stripped or failing, passing)
         else:
             contrast = Contrast(stripped, alone) if stripped else Contrast(failing, passing)
+            self._culprits += stripped.order[:-1] if stripped else ()
             found = explain(KINDS, contrast, alone, self._failure(test))
             others = dict.fromkeys(each for each in found.culprits if stripped and each != test)
             found = Explanation(found.cause, tuple(others))
@@ -196,10 +200,17 @@ class _Hunt:
 
         # The shortest orders cost least, and are the likeliest.
         short = [replace(failing, order=(test,) * times) for times in range(1, min(2, failing.order.count(test)) + 1)]
-        with contextlib.suppress(OutOfTime):
+        short += (replace(failing, order=(each, test)) for each in dict.fromkeys(self._culprits[::-1][:5]))
+        # "It fails after 897 other tests" helps nobody, so naming the culprit may overrun the budget a little.
+        seconds = max(bench.time_left, min(3 * bench.baseline.seconds + 5, bench.time_left + bench.budget))
+        with contextlib.suppress(OutOfTime), bench.within(seconds):
             if found := next(filter(fails, short), None):
                 return found
             if not failing.factors and fails(failing):
+                # One culprit is the rule, and halving finds it in the time of one run.
+                culprit = halve(failing.order[:-1], lambda tests: fails(after(bench, failing, tests)), lambda _: 0)
+                if fails(pair := after(bench, failing, [culprit])):
+                    return pair
                 return strip(KINDS, failing, alone, fails)
         return None
 

@@ -3,7 +3,7 @@
 import difflib
 from datetime import UTC, datetime
 
-from flakefix_ci.domain.errors import InfrastructureError, UsageError
+from flakefix_ci.domain.errors import InfrastructureError, UnknownTest, UsageError
 from flakefix_ci.domain.findings import Failure
 from flakefix_ci.domain.reports import Entry, Report
 from flakefix_ci.domain.suites import OUTSIDE, Inventory
@@ -24,7 +24,7 @@ def failures(bench: Bench, name: str | None, report: Report) -> list[Failure]:
     wanted = [test for outcome in ("flaky", "failed") for test, entry in entries.items() if entry.outcome == outcome]
     wanted += [OUTSIDE] if report.errors and inventory.outside else []
     if not wanted and (unknown := report.having("flaky", "failed")):
-        raise UsageError(
+        raise UnknownTest(
             f"The report's failures, such as {unknown[0].id}, are not among the {len(inventory.ids)} tests that "
             f"the command collects. Give the command that wrote the report.{_load_errors(inventory)}"
         )
@@ -54,7 +54,7 @@ def resolve(name: str, inventory: Inventory) -> str:
     by_ending = {test[-len(name) - 10 :]: test for test in inventory.ids}
     near = difflib.get_close_matches(name[-200:], by_ending, n=1)
     hint = f"The nearest is {by_ending[near[0]]}." if near else "Check the name, and that the command selects it."
-    raise UsageError(
+    raise UnknownTest(
         f"None of the {len(inventory.ids)} tests collected matches {name!r}. {hint}{_load_errors(inventory)}"
     )
 

@@ -22,9 +22,11 @@ class JobLog:
         self._open = ""
 
     def __enter__(self) -> Self:
+        self._progress.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._progress.__exit__()
         self._close()
 
     def __call__(self, event: Event) -> None:
@@ -46,6 +48,7 @@ class JobLog:
 
     def section(self, title: str) -> None:
         self._close()
+        self._progress.note(title)
         self._open = f"flakefix_{next(self._numbers)}"
         mark = f"section_start:{int(time.time())}:{self._open}[collapsed=true]"
         _write(f"{_ERASE}{mark}\r{_ERASE}\x1b[1;34m{one_line(title)}\x1b[0m")
@@ -61,4 +64,4 @@ class JobLog:
 
 
 def _write(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    print(f"{line}\n", end="", file=sys.stderr, flush=True)  # in one piece, since the heartbeat writes too

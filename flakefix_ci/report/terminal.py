@@ -1,18 +1,24 @@
 """The terminal's view of a run: live progress from its events, then the result."""
 
+import threading
 import time
+from collections import Counter
+from collections.abc import Sequence
 from typing import Self
 
 from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
+from flakefix_ci import activity
 from flakefix_ci.domain.text import one_line, printable
 from flakefix_ci.journal import Event
 from flakefix_ci.report import phrases
 from flakefix_ci.report.document import Document
+from flakefix_ci.secrets import redact
 
-_HEARTBEAT = 15.0
+_HEARTBEAT = 4.0
+_TICK = 0.5
 _MARKS = {"passed": ("ok", "green"), "failed": ("FAILED", "red"), "not-run": ("--", "yellow")}
 _COLOURS = {
     "verified": "green",
@@ -36,15 +42,34 @@ class Progress:
         self._console = _console(stderr=True)
         self._status = Status("", console=self._console)
         self._last_word = time.monotonic()
-        self._trials = 0
+        self._latest = "starting"
+        self._over = threading.Event()
+        self._heartbeat = threading.Thread(target=self._beat, daemon=True)
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
             self._status.start()
+        self._heartbeat.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._over.set()
+        self._heartbeat.join()
         self._status.stop()
+
+    def _beat(self) -> None:
+        while not self._over.wait(_TICK):
+            if self._console.is_terminal:
+                self._status.update(Text(one_line(self._activity(), self._console.width - 4), "dim"))
+            elif time.monotonic() - self._last_word > _HEARTBEAT:
+                self._say(f"  ... {self._activity()}", "dim")
+
+    def _activity(self) -> str:
+        return redact(activity.current()) or self._latest
+
+    def note(self, step: str) -> None:
+        """What to show if nothing else is said for a while."""
+        self._latest = step
 
     def __call__(self, event: Event) -> None:
         match event["event"]:
@@ -52,13 +77,7 @@ class Progress:
                 self._say(event["test"], "bold")
             case "phase":
                 self._say(event["name"].capitalize(), "bold blue")
-                self._status.update("")
-            case "trial":
-                self._trials += 1
-                line = f"trial {self._trials}, {event['experiment']}: {event['verdict']} {event['condition']}"
-                self._status.update(Text(one_line(line, self._console.width - 4), "dim"))
-                if not self._console.is_terminal and time.monotonic() - self._last_word > _HEARTBEAT:
-                    self._say(f"  ... {line}", "dim")
+                self.note(event["name"])
             case "experiment":
                 tally = event["tally"]
                 self._say(f"  {event['name']}: failed {tally['failures']} of {tally['runs']}. {event['note']}")
@@ -73,10 +92,11 @@ class Progress:
             case "cycle":
                 self._say(f"Agents, cycle {event['number']} of {event['of']}", "bold magenta")
             case "agent-tool":
-                line = f"{phrases.agent_name(event)}: {event['tool']} {event['subject']}"
-                self._status.update(Text(one_line(line, self._console.width - 4), "dim"))
-                if not self._console.is_terminal and time.monotonic() - self._last_word > _HEARTBEAT:
-                    self._say(f"  ... {line}", "dim")
+                self.note(f"{phrases.agent_name(event)}: {event['tool']} {event['subject']}")
+            case "agent-started":
+                self.note(f"waiting for {phrases.agent_name(event)}")
+            case "pipeline-started":
+                self.note(f"waiting for {event['url']}")
             case "agent-finished":
                 ending = event["detail"] or event["status"]
                 self._say(
@@ -148,3 +168,22 @@ def show(result: Document) -> None:
     field("Branch", *filter(None, [result["branch"]]))
     field("GitLab", *filter(None, [result.get("url")]))
     field("Records", result["run_dir"])
+
+
+def summarise(results: Sequence[Document]) -> None:
+    """Print on stdout what became of several tests, with those that one patch cures together."""
+    console = _console(stderr=False)
+    groups: dict[tuple[str, str], list[Document]] = {}
+    for result in results:
+        cure = result["attempts"][-1]["diff"] if result["proof"] else result["branch"] or result["run_dir"]
+        groups.setdefault((result["outcome"], cure), []).append(result)
+    counts = Counter(each["outcome"] for each in results)
+    console.print()
+    console.print("Summary: " + ", ".join(f"{count} {outcome}" for outcome, count in counts.items()), style="bold")
+    for (outcome, _), group in groups.items():
+        first = group[0]
+        what = first["attempts"][-1]["title"] if first["proof"] else first["summary"]
+        label = outcome + (" (draft)" if any(each["draft"] for each in group) else "")
+        console.print(Text.assemble((label, _COLOURS.get(outcome, "yellow")), f": {one_line(what)}"))
+        for line in (*(each["test"] for each in group if each["test"]), f"in {first['branch'] or first['run_dir']}"):
+            console.print(f"  {printable(line)}")

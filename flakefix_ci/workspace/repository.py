@@ -193,6 +193,15 @@ class Repository:
             except GitError:
                 return None
 
+    def conflict(self, one: Patch, other: Patch) -> str | None:
+        """A file in which two patches of the same commit do not merge."""
+        for ours in one.edits:
+            for theirs in (each for each in other.edits if each.path == ours.path and each.after != ours.after):
+                sides = (None if x is None else (REGULAR, x) for x in (ours.after, ours.before, theirs.after))
+                if self._merge(*sides) is None:
+                    return ours.path
+        return None
+
     def uncommittable(self, base: str, path: str) -> str | None:
         """Why no commit of ours on `base` may hold that file, if so.
 
@@ -324,6 +333,31 @@ class Repository:
             raise UsageError(
                 f"The branch {name} changed during this run, so it was left alone. Look at it, and try again."
             ) from error
+
+    def merged_branches(self) -> list[str]:
+        """Our branches whose every change is in the present branch or the default one, and that nobody has open."""
+        names = self._git.text("for-each-ref", "--format=%(refname:strip=2)", "refs/heads").split()
+        targets = {self.current_branch(), self.default_branch()}.intersection(names)
+
+        def is_merged(name: str) -> bool:
+            tip = f"refs/heads/{name}"
+            if not all(self._authorship(tip, self._git.text("rev-parse", f"{tip}^@").split()).values()):
+                return False
+            # `cherry` also knows a change that was rebased or squashed on its way in.
+            return any("+" not in self._git.text("cherry", f"refs/heads/{each}", tip) for each in targets - {name})
+
+        ours = (name for name in names if name.startswith((BRANCH_PREFIX, SPARE_PREFIX)))
+        return [name for name in ours if not self._is_checked_out(name) and is_merged(name)]
+
+    def delete_branch(self, name: str, expected: str) -> None:
+        self._git.run("update-ref", "--no-deref", "-d", f"refs/heads/{name}", expected)
+
+    def applies(self, patch_file: Path) -> bool:
+        """Whether the working tree would take that patch."""
+        with suppress(GitError):
+            self._git.run("apply", "--check", str(patch_file.absolute()))
+            return True
+        return False
 
     def _is_checked_out(self, name: str) -> bool:
         if f"branch refs/heads/{name}" in self._git.text("worktree", "list", "--porcelain").split("\n"):

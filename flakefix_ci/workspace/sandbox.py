@@ -38,7 +38,7 @@ class Sandbox:
     def __init__(self, repository: Repository, commit: str | None, keep_home: bool = False) -> None:
         self.origin = repository.root
         self._repository = repository
-        self._commit = commit and repository.resolve(commit)
+        self.commit = commit and repository.resolve(commit)
         self._keep_home = keep_home
 
     def __enter__(self) -> Self:
@@ -51,7 +51,7 @@ class Sandbox:
             self.private.mkdir()
             hand_over(folder, mode=0o710)
             hand_over(self.private, mode=0o1770)
-            self._snapshot = Snapshot(self._repository, self._commit, store=folder / "base", root=self.root)
+            self._snapshot = Snapshot(self._repository, self.commit, store=folder / "base", root=self.root)
             self.notes = self._snapshot.notes
             self.read_only = tuple(os.path.realpath(self.origin / path) for path in self._snapshot.large)
             self._take_stock()

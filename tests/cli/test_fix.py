@@ -9,35 +9,20 @@ import time
 from functools import partial
 from pathlib import Path
 
-import jsonschema
 import pytest
 
 from flakefix_ci.journal import read_events
-from flakefix_ci.resources import resource
 from tests.support.lab import PYTEST
 from tests.support.projects import flakefix, git, make_project, minimal_environment, write_files
+from tests.support.results import result_of, users_work
 
 SHOP = Path(__file__).parents[2] / "examples/shop"
-SCHEMA = json.loads(resource("schemas", "result.schema.json").read_text())
 
 
 @pytest.fixture
 def shop(tmp_path):
     shutil.copytree(SHOP, tmp_path / "shop", ignore=shutil.ignore_patterns("__pycache__", ".pytest_cache"))
     return make_project(tmp_path / "shop", {})
-
-
-def result_of(repo, *args, status, env=None):
-    done = flakefix(repo, *args, "--json", "--", *PYTEST, env=env)
-    assert done.returncode == status, done.stdout + done.stderr
-    result = json.loads(done.stdout)
-    jsonschema.validate(result, SCHEMA)
-    return result
-
-
-def users_work(repo):
-    files = {path: path.read_bytes() for path in repo.rglob("*") if path.is_file() and ".git" not in path.parts}
-    return files, (repo / ".git/index").read_bytes(), git(repo, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
 
 
 def start_work(repo):

@@ -8,7 +8,7 @@ import sys
 import click
 import pytest
 
-from flakefix_ci.cli.local import finish
+from flakefix_ci.cli.running import finish
 from tests.support.lab import PYTEST
 from tests.support.projects import flakefix, git, make_project, minimal_environment
 

@@ -154,7 +154,7 @@ def test_a_wrong_wait_is_rejected_and_agents_get_the_trace_of_a_race_and_fix_it(
     assert "--latency" in result["reproduction"]["replay"]
     assert CURE in git(repo, "show", f"{result['branch']}:{FILE}")
     assert "/api/cart: no response" in model.asked("fixer")[0].prompt
-    assert statuses(result)["faults-caught"] == "not-run"
+    assert statuses(result)["faults-caught"] == "passed"
 
 
 def test_the_lines_of_a_pages_script_are_seen(project):

@@ -1,0 +1,24 @@
+"""What a command gives, and what it must leave alone."""
+
+import json
+
+import jsonschema
+
+from flakefix_ci.resources import resource
+from tests.support.lab import PYTEST
+from tests.support.projects import flakefix, git
+
+SCHEMA = json.loads(resource("schemas", "result.schema.json").read_text())
+
+
+def result_of(repo, *args, status, env=None):
+    done = flakefix(repo, *args, "--json", "--", *PYTEST, env=env)
+    assert done.returncode == status, done.stdout + done.stderr
+    result = json.loads(done.stdout)
+    jsonschema.validate(result, SCHEMA)
+    return result
+
+
+def users_work(repo):
+    files = {path: path.read_bytes() for path in repo.rglob("*") if path.is_file() and ".git" not in path.parts}
+    return files, (repo / ".git/index").read_bytes(), git(repo, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
