@@ -61,6 +61,13 @@ class Uses:
     paths: tuple[str, ...] = ()
     services: bool = False
     """It talks to a database or another server that outlives the process."""
+    remade: bool = False
+    """The only such thing is a test database that its framework makes anew in each run."""
+
+    @property
+    def lasting_services(self) -> bool:
+        """What one trial leaves on a server, the next may find."""
+        return self.services and not self.remade
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class Prover:
         checks = [Check("reproducing condition", "passed", counts)]
         if unseen.runs:
             checks.append(Check("unseen conditions", "passed", f"Passed all {unseen.runs}."))
-        if reproduction.uses.services and not self.bench.suite.reset:
+        if reproduction.uses.lasting_services and not self.bench.suite.reset:
             cautions.append(
                 "The trials shared a database that no `reset` command restored, so they were not independent."
             )
@@ -96,7 +96,7 @@ class Prover:
         return self._before
 
     def _grade(self, reproduction: Reproduction, before: Tally) -> tuple[Grade, int]:
-        independent = bool(self.bench.suite.reset) or not reproduction.uses.services
+        independent = bool(self.bench.suite.reset) or not reproduction.uses.lasting_services
         # Load only makes a failure likelier, however often it was seen.
         if before.failures == before.runs and reproduction.certain and independent and not reproduction.failing.loaded:
             return "forced", FORCED_RUNS

@@ -1,20 +1,13 @@
 """Finds the place in a CI job's script at which it runs the tests."""
 
 import re
-import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from flakefix_ci.hosts.gitlab.ci_file import Table, items
 from flakefix_ci.languages.common.language import Toolchain
-from flakefix_ci.languages.detect import toolchain_in, unwrap
-
-_NOT_A_RUN = re.compile(
-    r"(echo|printf|export|which|cat|cp|rm|chmod|cd|mkdir) |.*--version"
-    r"|.*\b(pip3?|pipx|uv|poetry|conda|npm|yarn|pnpm|go|gem|bundle) (\S+ )?(install|add|i)\b"
-)
-_COMMAND = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|[^\n;&|#"'\\]|(?<=\S)#|(?<=>)&)+""", re.DOTALL)
+from flakefix_ci.languages.common.shell import commands_in
+from flakefix_ci.languages.detect import tests_run_by
 
 
 @dataclass(frozen=True)
@@ -46,23 +39,7 @@ class TestLine:
 def find_test_line(job: Table, toolchain: Toolchain, folder: Path) -> TestLine | None:
     script = tuple(map(str, items(job.get("script"))))
     for index, item in enumerate(script):
-        for start, end in _commands(item):
-            try:
-                words = unwrap(shlex.split(item[start:end].replace("\\\n", " ")), folder)
-            except ValueError:
-                continue
-            line = " ".join(words)
-            if (
-                toolchain_in(words) is toolchain
-                and re.search(toolchain.runs_tests, line)
-                and not _NOT_A_RUN.match(line)
-            ):
+        for start, end, words in commands_in(item):
+            if tests_run_by(words, folder) is toolchain:
                 return TestLine(script, index, start, end)
     return None
-
-
-def _commands(item: str) -> Iterator[tuple[int, int]]:
-    for found in _COMMAND.finditer(item):
-        if "#" not in item[item.rfind("\n", 0, found.start()) + 1 : found.start()]:
-            start = found.end() - len(re.sub(r"^\s*((then|do|else)\s+)?", "", found[0]))
-            yield start, found.start() + len(found[0].rstrip())

@@ -12,8 +12,6 @@ from flakefix_ci.domain.factors import HASH_SEED
 from flakefix_ci.domain.protocols import Site
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-# These find their environment by the project's path, so in a copy they would make a new, empty one.
-_ENVIRONMENT_MANAGERS = ("poetry", "pipenv", "pdm", "hatch")
 
 
 def plans_in(site: Site) -> Path:
@@ -33,26 +31,19 @@ def split_assignments(command: Sequence[str]) -> tuple[dict[str, str], list[str]
     return assignments, words
 
 
+def with_assignments(variables: Mapping[str, str], words: Sequence[str]) -> list[str]:
+    return [*map("=".join, variables.items()), *words]
+
+
 @dataclass(frozen=True)
 class Launcher:
     site: Site
     folder: str
     """Where the command runs, from the repository's root."""
     command: tuple[str, ...]
-    """As the user gave it."""
     inherited: Mapping[str, str]
-
-    @classmethod
-    def of(cls, site: Site, folder: str, command: Sequence[str], inherited: Mapping[str, str]) -> "Launcher":
-        assignments, words = split_assignments(command)
-        if words[1:2] == ["run"] and os.path.basename(words[0]) in _ENVIRONMENT_MANAGERS:
-            ask = [*words[:2], "python", "-c", "import sys; print(sys.prefix)"]
-            answer = process.run(ask, cwd=site.origin / folder, env={**inherited, **assignments}, timeout=120)
-            if answer.status == 0:
-                prefix = answer.output.strip().splitlines()[-1]
-                inherited = {**inherited, "VIRTUAL_ENV": prefix, "PATH": f"{prefix}/bin:{inherited.get('PATH', '')}"}
-                command = [*(f"{name}={value}" for name, value in assignments.items()), *words[2:]]
-        return cls(site, folder, tuple(command), inherited)
+    pasteable: bool = True
+    """The command works as it stands in the user's terminal, in the suite's folder."""
 
     @property
     def cwd(self) -> Path:
@@ -63,6 +54,11 @@ class Launcher:
         if "/" in program:
             program = os.path.normpath(self.site.origin / self.folder / program)
         return [self._moved(word) for word in (program, *arguments)]
+
+    def ask(self, words: Sequence[str], *, seconds: float = 120) -> process.Finished:
+        """Run one of the project's tools in the user's checkout, with the variables that the command sets."""
+        env = {**self.inherited, **split_assignments(self.command)[0]}
+        return process.run(words, cwd=self.site.origin / self.folder, env=env, timeout=seconds)
 
     def environment(self, condition: Condition, command: Sequence[str] | None = None) -> dict[str, str]:
         env = dict(self.inherited)

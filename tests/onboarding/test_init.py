@@ -181,6 +181,6 @@ def test_it_changes_no_file_that_exists_and_odd_names_stay_text(run_init, tmp_pa
 
 
 def test_a_project_without_tests_is_refused(run_init, tmp_path):
-    with pytest.raises(UsageError, match="Found no tests for pytest, vitest, jest"):
+    with pytest.raises(UsageError, match="Found no tests for pytest, django, unittest, vitest"):
         run_init({"package.json": "{}"})
     assert not (tmp_path / ".flakefix.toml").exists()

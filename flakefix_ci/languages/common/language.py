@@ -17,6 +17,8 @@ class Toolchain:
     """A `Runner`, made from a `Launcher`."""
     programs: tuple[str, ...]
     """The words that show it in a command."""
+    phrase: str = ""
+    """A regex for several words that do, where one alone does not."""
     runs_tests: str = ""
     """A regex that such a command matches if it runs tests, and does not only build or install."""
     markers: tuple[str, ...]
@@ -43,6 +45,11 @@ class Toolchain:
         """Also true of a path, as in `node_modules/vitest/vitest.mjs`."""
         return re.sub(r"(\.m?js|@.*)$", "", os.path.basename(word)) in self.programs
 
+    def starts(self, words: Sequence[str]) -> bool:
+        """Whether its part of a command begins with the first of those words."""
+        line = " ".join([os.path.basename(words[0]), *words[1:]])
+        return self.is_program(words[0]) or bool(self.phrase and re.match(rf"({self.phrase})( |$)", line))
+
     def is_used_in(self, folder: Path) -> bool:
         return any((folder / name).exists() for name in self.markers)
 
@@ -51,6 +58,10 @@ class Toolchain:
         if self.wrapper and (folder / self.wrapper).exists():
             return f"./{self.wrapper} {self.command.partition(' ')[2]}"
         return self.command
+
+    def new_job(self, folder: Path) -> tuple[list[str], str]:
+        """The lines that install the tests' tools in an empty image, and the command that then runs them."""
+        return [self.install] if self.install else [], self.usual_command(folder)
 
     def local_command(self, folder: Path) -> Sequence[str]:
         """What runs the folder's tests on this machine. Empty if they are not this runner's."""
@@ -78,3 +89,7 @@ class Language:
     """An `Instrumenter`. Without one, no statement can be paused."""
     unwrap: Callable[[Sequence[str], Path], Sequence[str]] = lambda command, folder: command
     """The command behind one such as `npm test`, if it is run in that folder."""
+    enter: str = ""
+    """Turns a `Launcher` for a manager of environments, such as tox, into one for the runner inside it."""
+    spread: str = ""
+    """Makes a `Runner` from a `Launcher` whose command runs several packages' suites, and None from any other."""

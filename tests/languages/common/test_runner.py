@@ -87,6 +87,8 @@ def test_zone_and_load_are_imposed_from_outside(tmp_path):
         ("node --experimental-vm-modules node_modules/jest/bin/jest.js", "Jest"),
         ("python -m pytest tests/jest", "Pytest"),
         ("npm run loop", "Pytest"),
+        ("coverage run -m unittest discover", "Unittest"),
+        ("python src/manage.py test shop", "Unittest"),
     ],
 )
 def test_the_command_shows_the_runner(tmp_path, command, adapter):
@@ -118,15 +120,10 @@ def test_a_command_is_detected_in_the_nearest_project_folder(tmp_path, here, fol
     assert project_folder(tmp_path, Path(here)) == Path(folder)
 
 
-def test_unittests_own_runner_is_refused_with_the_way_round(tmp_path):
-    with pytest.raises(UsageError, match="through pytest"):
-        runner_for(launcher(tmp_path, "python", "-m", "unittest", "discover"))
-
-
 def test_a_runner_can_be_forced_and_bad_input_is_named(tmp_path):
     assert type(runner_for(launcher(tmp_path, "./ci.sh"), "Vitest")).__name__ == "Vitest"
-    with pytest.raises(UsageError, match="no runner 'mocha'"):
-        runner_for(launcher(tmp_path, "./ci.sh"), "mocha")
+    with pytest.raises(UsageError, match="no runner 'ava'"):
+        runner_for(launcher(tmp_path, "./ci.sh"), "ava")
     (tmp_path / "package.json").write_text("{")
     with pytest.raises(UsageError, match=r"package\.json is not a JSON object"):
         detect_command(tmp_path)

@@ -26,12 +26,14 @@ _CALMING_OPTIONS = {
 
 
 class Pytest:
+    name = "pytest"
     abilities = frozenset(factor.name for factor in FACTORS).union(
         ("order", "imports", "twice", "swap", "uses", "lines", "suspects", "plain")
     )
 
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher = launcher
+    def __init__(self, launcher: Launcher, refusal: str = "") -> None:
+        """`refusal` is what to say if the command turns out to start no Python test runner."""
+        self._launcher, self._refusal = launcher, refusal
         self._session: Record = {}
         self._warm: dict[Hashable, Session] = {}
         self._collector: Session | None = None
@@ -124,11 +126,13 @@ class Pytest:
 
     def _why_not_started(self, session: Session, record: Record) -> str:
         output = session.child.output()[-3000:].strip()
+        if self._refusal and "session" not in session.channel.facts:
+            return f"{self._refusal} Its output:\n{output}"
         if "flakefix_probe" in output or (record.get("status") == 0 and "session" not in session.channel.facts):
-            remedy = "It must run pytest and pass PYTHONPATH and PYTEST_ADDOPTS on to it; call pytest directly."
+            remedy = f"It must run {self.name} and pass PYTHONPATH and PYTEST_ADDOPTS on; call {self.name} directly."
         else:
             remedy = "Check that it works in the checkout, with the project's dependencies installed."
-        return f"The test command ended before pytest collected its tests. {remedy} Its output:\n{output}"
+        return f"The test command ended before {self.name} collected its tests. {remedy} Its output:\n{output}"
 
     def run(
         self, condition: Condition, inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable | None
@@ -218,6 +222,7 @@ class Pytest:
         expressible = condition.needs <= {"order", HASH_SEED.name} and not condition.imports
         if (
             start is None
+            or not self._launcher.pasteable
             or not expressible
             or not len(set(condition.order)) == len(condition.order) < _MOST_PLAIN_TESTS
         ):

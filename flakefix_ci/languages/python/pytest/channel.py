@@ -81,7 +81,7 @@ class Channel:
                 break
         errors = tuple(self.load_errors)
         if record["record"] != "done" and not executions:
-            errors += (f"pytest {'hung' if record['record'] == 'timeout' else 'ended'} before it ran a test.",)
+            errors += (f"The runner {'hung' if record['record'] == 'timeout' else 'ended'} before it ran a test.",)
         trial = Trial(
             condition,
             tuple(executions),

@@ -24,8 +24,13 @@ def is_unclaimed() -> bool:
 
 def boot() -> None:
     if is_unclaimed():
-        gc.disable()  # until pytest has loaded; see the plugin
+        gc.disable()  # until the runner has loaded
     redirect.install(PLAN["origin"], PLAN["root"], os.path.join(PLAN["root"], PLAN["folder"]))
+    if is_unclaimed():
+        from . import databases, takeover
+
+        databases.install()
+        takeover.install()
     condition = PLAN["condition"]
     if condition["clock"] or PLAN["watch"]["uses"]:
         from . import clock

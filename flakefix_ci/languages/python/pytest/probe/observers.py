@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Callable
 
+from . import databases
 from .boot import PLAN
 from .footprint import Footprint, open_sockets
 from .redirect import is_installed
@@ -121,4 +122,5 @@ def watch_uses(send: Callable[..., None], footprint: Footprint, draws: Draws) ->
         ports=sorted(set(footprint.ports)),
         paths=footprint.fixed_paths(),
         services=services or loaded != has_driver(),
+        remade=databases.are_all_new(_DRIVERS),
     )

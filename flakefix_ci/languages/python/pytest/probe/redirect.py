@@ -5,6 +5,8 @@ An editable install points at the user's checkout, and a plain one at site-packa
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -20,6 +22,7 @@ def is_installed(path: str) -> bool:
 class Redirect:
     def __init__(self, origin: str, root: str, folder: str) -> None:
         self.origin, self.root, self.folder = origin, root, folder
+        self._sources: dict[str, dict[str, str]] = {}
 
     def twin(self, path: str) -> str:
         """The copy's counterpart of a path in the checkout; any other path as it is."""
@@ -28,7 +31,51 @@ class Redirect:
             twin = self.root + real[len(self.origin) :]
             if os.path.exists(twin):
                 return twin
+        site, packages, inside = path.partition("/site-packages/")
+        if packages:
+            top, slash, rest = inside.partition("/")
+            source = self._sources_of(site + packages).get(top)
+            if source and os.path.exists(source + slash + rest):
+                return source + slash + rest
         return path
+
+    def _sources_of(self, site: str) -> dict[str, str]:
+        """Where the copy has the top-level modules that were installed there from the checkout, as by tox."""
+        if site not in self._sources:
+            self._sources[site] = found = {}
+            for name in os.listdir(site) if os.path.isdir(site) else ():
+                if name.endswith(".dist-info"):
+                    with contextlib.suppress(OSError, ValueError):
+                        found.update(self._locate(site + name))
+        return self._sources[site]
+
+    def _locate(self, distribution: str) -> dict[str, str]:
+        with open(f"{distribution}/direct_url.json", encoding="utf-8") as file:
+            url = json.load(file).get("url", "")
+        from urllib.parse import unquote
+
+        if not f"{unquote(url)}/".startswith(f"file://{self.origin}/"):
+            return {}
+        with open(f"{distribution}/RECORD", encoding="utf-8") as file:
+            modules = [name for name in (line.rsplit(",", 2)[0] for line in file) if name.endswith(".py")]
+        built_from = self.root + unquote(url)[len(f"file://{self.origin}") :]
+        starts = [built_from] if os.path.isdir(built_from) else []
+        for start in (self.folder, os.path.dirname(self.folder), self.root):
+            starts += [start] if f"{start}/".startswith(f"{self.root}/") else []
+        folders = [
+            os.path.join(start, name)
+            for start in starts
+            for name in ("", "src", *sorted(os.listdir(start)))
+            if name[:1] not in (".", "_") and name not in ("build", "test", "tests")
+        ]
+        found: dict[str, str] = {}
+        for module in (each for each in modules if not each.startswith("..")):
+            top = module.partition("/")[0]
+            for folder in () if top in found else folders:
+                if os.path.isfile(os.path.join(folder, module)):
+                    found[top] = os.path.join(folder, top)
+                    break
+        return found
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if path is not None and not any(self.twin(entry) != entry for entry in path):

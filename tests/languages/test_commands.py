@@ -1,0 +1,48 @@
+"""Commands that hide their runner, and those that cannot be driven."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from flakefix_ci.domain.errors import InfrastructureError
+from tests.support.lab import open_lab
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "said"),
+    [
+        ("npm test", {"package.json": json.dumps({"scripts": {"test": "ava"}})}, "no adapter for ava. To run it as"),
+        (
+            "bundle exec parallel_rspec",
+            {},
+            "parallel_rspec. The nearest command that it can drive is `bundle exec rspec`",
+        ),
+        ("cargo test", {}, "no adapter for cargo"),
+        ("docker compose run web pytest", {}, "cannot drive tests through docker"),
+        ("make test", {"Makefile": "test:\n\tmvn -q verify\n"}, "can drive is `mvn -q verify`"),
+        ("sh -c 'echo ok'", {"go.mod": ""}, "`sh -c 'echo ok'` started no test runner that flakefix can drive"),
+        ("true", {"go.mod": ""}, "can drive is `go test ./...`"),
+    ],
+)
+def test_a_command_that_cannot_be_driven_is_named_with_the_nearest_that_can(tmp_path, command, files, said):
+    with (
+        pytest.raises(InfrastructureError, match=re.escape(said)) as raised,
+        open_lab(tmp_path, files, command=shlex.split(command)) as lab,
+    ):
+        _ = lab.bench.inventory
+    assert "pytest" not in str(raised.value) and "dependencies" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("command", "files", "adapter"),
+    [
+        ("make check", {"Makefile": "check: unit\nunit:\n\t@npm install jest\n\t@npx vitest run\n"}, "Vitest"),
+        ("./ci.sh", {"ci.sh": "#!/bin/bash\n# not jest\nbundle exec rspec\n"}, "RSpec"),
+        ("sh ci.sh", {"ci.sh": "npx jest && pytest\n"}, "Pytest"),
+    ],
+)
+def test_the_runner_is_found_in_a_makefile_or_a_script(tmp_path, command, files, adapter):
+    with open_lab(tmp_path, files, command=command.split()) as lab:
+        assert type(lab.bench.runner).__name__ == adapter
