@@ -13,7 +13,7 @@ RUN export DEBIAN_FRONTEND=noninteractive \
 FROM base AS build
 COPY . /source
 # The Agent SDK's wheel carries its command-line program, so Node.js is not needed.
-RUN python3 -m venv /opt/flakefix && /opt/flakefix/bin/pip install --quiet --no-cache-dir /source
+RUN python3 -m venv /opt/flakefix && /opt/flakefix/bin/pip install --quiet --no-cache-dir '/source[agents]'
 
 FROM build AS build-qa
 RUN /opt/flakefix/bin/pip install --quiet --no-cache-dir '/source[qa]'

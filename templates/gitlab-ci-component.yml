@@ -1,4 +1,5 @@
 # flakefix as a GitLab CI/CD component. docs/gitlab.md explains the set-up.
+# No input has a regex: older servers match none against an empty default, and would refuse the whole pipeline.
 spec:
   inputs:
     test_job:
@@ -6,9 +7,10 @@ spec:
         The job that runs your tests. flakefix borrows its image, services, cache, variables, tags and before_script,
         and starts when it fails. Left empty, flakefix runs in its own image, and starts when any job has failed.
       default: ""
-      regex: '^([^.].*)?$'
     project:
-      description: The path of your copy of flakefix-ci on this GitLab. An image that lacks flakefix installs it from there.
+      description: >-
+        The path of your copy of flakefix-ci on this GitLab. An image that lacks flakefix installs it from there.
+        Write it out if the project has forks, since the default names each fork's own group.
       default: $CI_PROJECT_ROOT_NAMESPACE/flakefix-ci
     version:
       description: The tag or branch of that copy to run. It follows this component's version.
@@ -40,7 +42,6 @@ spec:
     suffix:
       description: Added to each job's name, such as ":api", so that the component can be included once for each suite.
       default: ""
-      regex: '^[\w :.-]*$'
 
     on_failure:
       description: Add flakefix:auto, which starts when a job has failed.
@@ -58,7 +59,9 @@ spec:
       type: boolean
       default: true
     hunt:
-      description: Add flakefix:hunt to merge request pipelines. It warns of a flaky test in the changed test files.
+      description: >-
+        Add flakefix:hunt to the pipelines of merge requests, and of pushes to other branches than the default one.
+        It warns of a flaky test in the changed test files.
       type: boolean
       default: false
 
@@ -105,11 +108,19 @@ spec:
   extends: $[[ inputs.test_job ]]
   needs:
     - {job: "$[[ inputs.test_job ]]", optional: true, artifacts: false}
-  # `extends` merges mappings, and only null drops what they held.
+  # Of the test job, only what makes the tests' surroundings stays. `extends` merges mappings, and only null drops
+  # what they held. GitLab refuses a key that it does not know even then, so each of these is as old as 17.0.
   artifacts: null
+  coverage: null
   environment: null
   except: null
   only: null
+  pages: null
+  parallel: null
+  publish: null
+  release: null
+  start_in: null
+  when: on_success
 
 # With no test_job the two names are the same, and this later one replaces the first.
 "._flakefix:from:":
@@ -151,10 +162,13 @@ spec:
       }
       if ! command -v flakefix >/dev/null; then
         echo "Installing flakefix $_FLAKEFIX_VERSION from $_FLAKEFIX_PROJECT"
-        [ ! -f /etc/alpine-release ] || flakefix_stop "the Agent SDK needs glibc. Give these jobs a Debian image."
-        if ! { command -v git >/dev/null && flakefix_python; } && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
-          apt-get update -qq
-          DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends ca-certificates git python3-venv >/dev/null
+        if ! { command -v git >/dev/null && flakefix_python; } && [ "$(id -u)" = 0 ]; then
+          if command -v apk >/dev/null; then
+            apk add --quiet --no-cache ca-certificates git python3
+          elif command -v apt-get >/dev/null; then
+            apt-get update -qq
+            DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends ca-certificates git python3-venv >/dev/null
+          fi
         fi
         command -v git >/dev/null && flakefix_python ||
           flakefix_stop "the image lacks git, or Python 3.11 or newer with venv. Add them to it, or in the setup input."
@@ -165,9 +179,18 @@ spec:
           -c "credential.$CI_SERVER_URL.helper="'!f() { echo username=gitlab-ci-token; echo "password=$CI_JOB_TOKEN"; }; f' \
           clone --quiet --depth 1 --branch "$_FLAKEFIX_VERSION" "$CI_SERVER_URL/$_FLAKEFIX_PROJECT.git" "$flakefix_home/source" ||
           flakefix_stop "check the inputs project and version, and that this project is on that one's job token allowlist."
+        # The Agent SDK is most of the download, and of no use without credentials.
+        flakefix_extra=
+        if [ -n "$flakefix_key$flakefix_gateway$flakefix_oauth${CLAUDE_CODE_USE_BEDROCK:-}${CLAUDE_CODE_USE_VERTEX:-}" ]; then
+          if "$python" -I -c 'import os; os.confstr("CS_GNU_LIBC_VERSION")' 2>/dev/null; then
+            flakefix_extra='[agents]'
+          else
+            echo "The Agent SDK needs glibc, so no agent can run. For agents, give these jobs a Debian image." >&2
+          fi
+        fi
         "$python" -I -m venv "$flakefix_home/venv"
         env -u PYTHONPATH -u PIP_CONSTRAINT -u PIP_PREFIX -u PIP_TARGET -u PIP_USER \
-          "$flakefix_home/venv/bin/pip" install --quiet --disable-pip-version-check "$flakefix_home/source"
+          "$flakefix_home/venv/bin/pip" install --quiet --disable-pip-version-check "$flakefix_home/source$flakefix_extra"
         # Only the command goes on the path, and the project's PYTHONPATH does not reach flakefix's own imports.
         printf '#!/bin/sh\nexec "%s/venv/bin/python" -I -m flakefix_ci "$@"\n' "$flakefix_home" >"$flakefix_home/flakefix"
         chmod 755 "$flakefix_home/flakefix"
@@ -209,7 +232,8 @@ spec:
     FLAKEFIX_RUNS_DIR: flakefix-runs
   stage: $[[ inputs.stage ]]
   timeout: $[[ inputs.timeout ]]
-  resource_group: flakefix$[[ inputs.suffix ]]
+  # One for all suites, which share the caps. A suffix may hold a colon, and GitLab drops such a group in silence.
+  resource_group: flakefix
 
 ._flakefix:job:
   allow_failure: true
@@ -272,7 +296,7 @@ spec:
     default: false
     variables: false
   # Held until the child pipeline ends, so that no other job of flakefix's spends the same caps.
-  resource_group: flakefix$[[ inputs.suffix ]]
+  resource_group: flakefix
   trigger:
     include:
       - artifact: flakefix-runs/nightly/pipeline.yml
@@ -285,10 +309,12 @@ spec:
     - if: '"$[[ inputs.nightly ]]" == "true" && $CI_PIPELINE_SOURCE == "schedule"'
       when: on_success
 
-# It needs no secret, and waits for no other job.
+# It needs no secret, and waits for no other job. It joins whichever pipelines the project has: a merge request
+# pipeline of its own would be green without the tests, and let the request be merged.
 "flakefix:hunt$[[ inputs.suffix ]]":
   extends: ".flakefix$[[ inputs.suffix ]]"
   needs: []
+  dependencies: []
   allow_failure: true
   interruptible: true
   retry: 0
@@ -296,17 +322,27 @@ spec:
   environment:
     name: flakefix-hunt
     action: access
-  resource_group: flakefix:hunt$[[ inputs.suffix ]]:$CI_MERGE_REQUEST_IID
+  resource_group: flakefix-hunt-$CI_COMMIT_REF_SLUG
   script:
     - !reference ["._flakefix:prepare", script]
     # The runner may have cloned as another user than the job's.
     - |
       count=${GIT_CONFIG_COUNT:-0}
       export "GIT_CONFIG_KEY_$count=safe.directory" "GIT_CONFIG_VALUE_$count=$(pwd -P)" GIT_CONFIG_COUNT=$((count + 1))
-    - git cat-file -e "$CI_MERGE_REQUEST_DIFF_BASE_SHA" || git fetch --depth 1 origin "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
-    - flakefix hunt --since "$CI_MERGE_REQUEST_DIFF_BASE_SHA" ${_FLAKEFIX_SUITE:+--suite "$_FLAKEFIX_SUITE"}
+    - |
+      flakefix_base=${CI_MERGE_REQUEST_DIFF_BASE_SHA:-}
+      if [ -n "$flakefix_base" ]; then
+        git cat-file -e "$flakefix_base" || git fetch --depth 1 origin "$flakefix_base"
+      else
+        flakefix_base=refs/remotes/origin/$CI_DEFAULT_BRANCH
+        git fetch --quiet --depth 200 origin "+refs/heads/$CI_DEFAULT_BRANCH:$flakefix_base"
+        flakefix_base=$(git merge-base HEAD "$flakefix_base" || git rev-parse "$flakefix_base")
+      fi
+    - flakefix hunt --since "$flakefix_base" ${_FLAKEFIX_SUITE:+--suite "$_FLAKEFIX_SUITE"}
   after_script: []
   rules:
     - !reference ["._flakefix:rules", rules]
-    - if: '"$[[ inputs.hunt ]]" == "true" && $CI_PIPELINE_SOURCE == "merge_request_event"'
-      when: on_success
+    - if: '"$[[ inputs.hunt ]]" != "true"'
+      when: never
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH && $CI_COMMIT_BRANCH != $CI_DEFAULT_BRANCH

@@ -1,5 +1,6 @@
 """How the model is reached, and which variables the agent's process gets for that."""
 
+import importlib.util
 import os
 import re
 from collections.abc import Mapping
@@ -34,6 +35,18 @@ def provider(settings: Agents, environ: Mapping[str, str] = os.environ) -> str |
         if environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off"):
             return name
     return "login" if settings.login else None
+
+
+def obstacle(settings: Agents, environ: Mapping[str, str] = os.environ) -> str:
+    """Why no agent can run here, if so."""
+    if not provider(settings, environ):
+        return f"There are no credentials for Claude. {HOW_TO_GET_ACCESS}"
+    if not importlib.util.find_spec("claude_agent_sdk"):
+        return (
+            "There are credentials for Claude, but the Agent SDK is not installed. In a clone of flakefix-ci, run "
+            "`pipx install --force '.[agents]'`. It needs glibc, which Alpine lacks."
+        )
+    return ""
 
 
 def environment(settings: Agents, config_dir: str, environ: Mapping[str, str] = os.environ) -> dict[str, str]:

@@ -17,7 +17,7 @@ from typing import Any
 
 import jsonschema
 
-from flakefix_ci.agents.access import HOW_TO_GET_ACCESS, provider
+from flakefix_ci.agents.access import obstacle
 from flakefix_ci.agents.prompts import system_prompt
 from flakefix_ci.agents.task import Answer, Task
 from flakefix_ci.config import Agents
@@ -38,7 +38,7 @@ class AgentPool:
         self.spending: list[Spend] = []
         self._deadline = time.monotonic() + settings.time
         self._numbers = itertools.count(1 + len(list(journal.run_dir.glob("agents/*.json"))))
-        self._barred = "" if provider(settings) else f"There are no credentials for Claude. {HOW_TO_GET_ACCESS}"
+        self._barred = obstacle(settings)
 
     @property
     def cost_usd(self) -> float:

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flakefix_ci.agents import Task, provider, quoted
-from flakefix_ci.agents.access import environment
+from flakefix_ci.agents.access import environment, obstacle
 from flakefix_ci.agents.prompts import system_prompt
 from flakefix_ci.config import Agents, Suite, load_settings
 from flakefix_ci.domain.errors import UsageError
@@ -60,6 +60,12 @@ def test_cloud_credentials_reach_the_agent_only_if_that_cloud_serves_the_model(v
     passed = environment(Agents(), "/config", variables | others)
     assert [passed[name] for name in others] == ["a" * (kind == "Bedrock"), "g" * (kind == "Vertex"), "", ""]
     assert passed["CLAUDE_CONFIG_DIR"] == "/config"
+
+
+def test_a_key_without_the_sdk_gets_the_step_that_installs_it(monkeypatch):
+    assert obstacle(Agents(), {"ANTHROPIC_API_KEY": "k"}) == ""
+    monkeypatch.setitem(sys.modules, "claude_agent_sdk", None)
+    assert "pipx install --force '.[agents]'" in obstacle(Agents(), {"ANTHROPIC_API_KEY": "k"})
 
 
 def test_a_login_is_used_only_when_asked_for():
