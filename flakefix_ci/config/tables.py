@@ -116,6 +116,8 @@ class GitLab:
     """Investigations in one job."""
     max_pending: Seconds = 300.0
     """How long a verification may wait for a runner."""
+    may_run: Patterns = ()
+    """Globs of the jobs that may start on our branches, although they look like deployments."""
     user: str = "nobody"
     """Whom the project's commands run as, when the job is root."""
 

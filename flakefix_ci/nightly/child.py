@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import yaml
-
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.text import slug
 from flakefix_ci.hosts.gitlab import Client
+from flakefix_ci.hosts.gitlab.ci_yaml import dump
+from flakefix_ci.hosts.gitlab.lint import lint_commit
 from flakefix_ci.nightly.tasks import VARIABLE, Task
 
 FILE = "pipeline.yml"
@@ -20,13 +20,13 @@ _Config = dict[str, Any]
 
 def own_job(client: Client, name: str) -> _Config:
     """A configuration that holds only the job of that name, as GitLab resolves it, under the key `job`."""
-    answer = client.api.get("ci/lint", content_ref=client.context.commit or client.context.default_branch)
+    ci = lint_commit(client, client.context.commit or client.context.default_branch).ci
+    config = ci.config if ci else {}
     try:
-        config = yaml.safe_load(answer["merged_yaml"])
         job = {key: value for key, value in config[name].items() if key not in _PLACEMENT and value is not None}
         default = {key: config[key] for key in _DEFAULTS if key in config} | (config.get("default") or {})
         job["script"]
-    except (yaml.YAMLError, KeyError, TypeError, AttributeError):
+    except (KeyError, TypeError, AttributeError):
         raise InfrastructureError(f"GitLab's CI Lint shows no job called {name!r} in this project.") from None
     return {"default": default, "variables": config.get("variables") or {}, "job": job}
 
@@ -52,4 +52,4 @@ def idle(own: _Config | None) -> str:
 
 def _dump(config: _Config) -> str:
     # Without rules of its own, a child pipeline gets no jobs in some kinds of parent.
-    return yaml.safe_dump({"workflow": {"rules": [{"when": "always"}]}} | config, sort_keys=False, width=1000)
+    return dump({"workflow": {"rules": [{"when": "always"}]}} | config)

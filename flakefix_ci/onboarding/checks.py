@@ -8,7 +8,7 @@ from typing import Literal
 from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.errors import FlakefixError
 from flakefix_ci.domain.text import many, one_line
-from flakefix_ci.hosts.gitlab import rules
+from flakefix_ci.hosts.gitlab import deployments, rules
 from flakefix_ci.hosts.gitlab.ci_file import FILE, CiFile, table
 from flakefix_ci.onboarding.survey import Found, report_changes
 from flakefix_ci.repair.bench import open_bench
@@ -112,7 +112,7 @@ def _workflow(ci: CiFile, suites: Sequence[Found], default_branch: str) -> Itera
             yield Finding("rules", "unchecked", f"Only GitLab can tell if `{job.name}` runs on our branches.", remedy)
         else:
             yield Finding("rules", "fault", f"`{job.name}` does not run on our branches, to verify a fix.", remedy)
-    for name in rules.deployments(ci, default_branch):
+    for name in deployments.on_our_branches(ci, default_branch):
         yield Finding("rules", "warning", f"`{name}` looks like a deployment, and may run on our branches.", _INIT)
     if table(table(ci.config.get("workflow")).get("auto_cancel")).get("on_job_failure") == "all":
         remedy = "Set workflow:auto_cancel:on_job_failure to `none`, at least in the default branch's rule."

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import yaml
-
 from flakefix_ci import __version__, config
 from flakefix_ci.domain.text import printable
-from flakefix_ci.hosts.gitlab import rules
+from flakefix_ci.hosts.gitlab import deployments, rules
 from flakefix_ci.hosts.gitlab.ci_file import COMPONENT, CiFile, Table, items, merged, table
+from flakefix_ci.hosts.gitlab.ci_yaml import dump
 from flakefix_ci.onboarding.job_script import TestLine
 from flakefix_ci.onboarding.survey import Found, TestJob, report_changes
 
@@ -96,7 +95,7 @@ def _changes(suites: Sequence[Found], ci: CiFile, project: str, default_branch: 
                 yield " ".join(filter(None, notes)), {job.name: changes}
         if (alone := single_copy(suite.jobs[0].config)) and f".flakefix{suffix}" not in ci.config:
             yield "The test job is parallel, and flakefix needs one copy of it.", {f".flakefix{suffix}": alone}
-    for name, config_ in rules.deployments(ci, default_branch).items():
+    for name, config_ in deployments.on_our_branches(ci, default_branch).items():
         yield "Merge into this job, to keep it off flakefix's branches.", {name: _kept_off(config_)}
 
 
@@ -128,23 +127,3 @@ def _kept_off(job: Table) -> Table:
     # Giving `rules` to a job that has none would also put it in merge request pipelines.
     excepted = rules.policy(job.get("except"))
     return {"except": excepted | {"variables": [*items(excepted.get("variables")), rules.ON_OUR_BRANCH]}}
-
-
-class _Dumper(yaml.SafeDumper):
-    """Writes YAML as people do: lists indented, scripts as blocks, and no aliases."""
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-
-
-def dump(config: Table) -> str:
-    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, width=1000, allow_unicode=True)

@@ -16,7 +16,8 @@ from tests.support.histories import timed
 MERGED_YAML = """
     variables: {DATABASE_URL: "postgres://shop:shop@db/shop"}
     default: {tags: [docker]}
-    deploy: {script: [./deploy]}
+    .flakefix: {}
+    deploy: {script: [./deploy], rules: [{if: $CI_COMMIT_TAG}]}
     flakefix:nightly:
       extends: [.flakefix]
       image: python

@@ -1,6 +1,8 @@
 """From the ranking to the work, and what follows a merge."""
 
 import json
+import shutil
+import subprocess
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -10,6 +12,7 @@ from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.junit import parse_reports
 from flakefix_ci.nightly import quarantine
+from flakefix_ci.nightly.child import pipeline
 from flakefix_ci.nightly.history import Effort, Lead
 from flakefix_ci.nightly.ranking import Cause
 from flakefix_ci.nightly.tasks import VARIABLE, Handover, Task, carry_out, plan
@@ -21,6 +24,7 @@ from tests.support.gitlab import junit
 from tests.support.histories import JOB_MINUTES
 from tests.support.pipelines import schema_errors
 from tests.support.projects import flakefix, write_files
+from tests.support.tools import require
 
 RED, GREEN = outcome([ENTRY]), outcome()
 HOSTILE = "t::<img src=x onerror=alert(1)> | `a` @all $CI_JOB_TOKEN\n/close"
@@ -221,3 +225,12 @@ def test_the_quarantine_command_reads_a_file_as_people_save_it(tmp_path):
 def test_a_task_from_elsewhere_is_refused(text):
     with pytest.raises(UsageError, match=VARIABLE):
         Task.unpack(text)
+
+
+def test_gitlabs_own_parser_reads_the_child_s_values_unchanged():
+    require(shutil.which("ruby"), "Ruby")
+    values = [":99", "8000,8001", "1,000.5", "yEs", "nULL", ".Nan", "0o17", "1:30", "2030-1-2", "", "a: b", "x\n y\n"]
+    own = {"default": {}, "variables": {f"V{n}": each for n, each in enumerate(values)}, "job": {"script": values}}
+    psych = ["ruby", "-ryaml", "-rjson", "-e", "puts YAML.safe_load($stdin, permitted_classes: [Symbol]).to_json"]
+    read = json.loads(subprocess.check_output(psych, input=pipeline(own, [], Task("close")), text=True))
+    assert list(read["variables"].values()) == read["flakefix:close"]["script"] == values

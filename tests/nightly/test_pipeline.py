@@ -52,8 +52,6 @@ def test_a_flake_that_the_history_and_the_hunt_show_ends_in_a_merge_request(tmp_
         (project / ".gitlab-ci-local/artifacts").mkdir(parents=True)
         (project / ".gitlab-ci-local/artifacts/flakefix:nightly").symlink_to("flakefixOgnightly")
         unchecked = "--json-schema-validation=false"  # It is slow, and other tests check both configurations.
-        preview = gitlab_ci_local(project, "--preview", unchecked, variables=source).stdout
-        gitlab.merged_yaml = preview[preview.index("---\n") :]
         output = gitlab_ci_local(project, unchecked, variables=source).stdout
         gitlab.finish_job(job)
 

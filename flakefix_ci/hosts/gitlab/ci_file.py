@@ -14,6 +14,7 @@ from flakefix_ci.domain.text import one_line
 
 FILE = ".gitlab-ci.yml"
 COMPONENT = "gitlab-ci-component"
+BUTTON_INPUTS = "button-inputs"
 MAX_BYTES = 2_000_000
 MAX_VALUES = 1_000_000
 _MAX_INCLUDES = 150
@@ -31,21 +32,31 @@ class CiFile:
     """The inputs of each include of our component."""
     unseen: bool = False
     """Whether it includes files from elsewhere, which may add jobs or change these."""
+    includes: tuple[Table, ...] = ()
 
     @classmethod
-    def read(cls, root: Path) -> Self | None:
-        if not (root / FILE).exists():
+    def parse(cls, text: str) -> Self | None:
+        """Of a text in which GitLab has already resolved all that."""
+        try:
+            return cls(table(_Resolver({}).copy(yaml.load(text, _Loader))))
+        except (yaml.YAMLError, ValueError, RecursionError, UsageError):
+            return None
+
+    @classmethod
+    def read(cls, root: Path, file: str = FILE) -> Self | None:
+        if not (root / file).exists():
             return None
         try:
             includes: list[Table] = []
-            config = _Resolver(_load(root, root / FILE, includes, set())).resolve()
+            config = _Resolver(_load(root, root / file, includes, set())).resolve()
         except RecursionError:
             raise UsageError(
                 f"{FILE} refers to itself, or nests too deeply. Check it in the pipeline editor."
             ) from None
         ours = [each for each in includes if _is_ours(each)]
         inputs = tuple(table(each.get("inputs")) for each in ours)
-        return cls(config, inputs, any("local" not in each and each not in ours for each in includes))
+        unseen = any("local" not in each and not _is_ours(each, f"{COMPONENT}|{BUTTON_INPUTS}") for each in includes)
+        return cls(config, inputs, unseen, tuple(includes))
 
     @property
     def jobs(self) -> dict[str, Table]:
@@ -78,9 +89,9 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Table:
     return {**base, **over, **{key: merged(base[key], over[key]) for key in both}}
 
 
-def _is_ours(include: Table) -> bool:
+def _is_ours(include: Table, names: str = COMPONENT) -> bool:
     places = (items(include.get(key)) for key in ("component", "file", "local", "remote"))
-    return any(re.search(rf"/{COMPONENT}(@|\.yml)", str(place)) for place in itertools.chain(*places))
+    return any(re.search(rf"/({names})(@|\.yml)", str(place)) for place in itertools.chain(*places))
 
 
 class _Reference(tuple[str, ...]):

@@ -1,10 +1,12 @@
 """What all the work of one CI job shares: its connections, its caps and its deadline."""
 
+from functools import cache, partial
 from pathlib import Path
 
 from flakefix_ci.config import Settings
 from flakefix_ci.hosts.gitlab.client import Client
 from flakefix_ci.hosts.gitlab.evidence import Reader
+from flakefix_ci.hosts.gitlab.forecast import Forecast
 from flakefix_ci.hosts.gitlab.history import History
 from flakefix_ci.hosts.gitlab.ledger import Ledger
 from flakefix_ci.hosts.gitlab.values import ACTIVE
@@ -21,6 +23,8 @@ class CiJob:
         self.history = History(client, self.reader)
         login = ("flakefix", context.token) if context.token else ("gitlab-ci-token", context.job_token)
         self.remote = Remote(repository, context.git_url, *login, ca_file=context.ca_file)
+        self.forecast = cache(partial(Forecast, client, repository.root, settings.gitlab.may_run))
+        """Of a branch and its commit."""
         self.started = 0
         """Pipelines and job retries."""
         self.reserve = min(_RESERVE, max(0, context.ends - client.clock.now()) / 5)

@@ -8,17 +8,19 @@ A new kind of request needs a Rule: in the allowlist, or in `also` if only one c
 
 import re
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
 from flakefix_ci.hosts.gitlab.context import Clock, Context
-from flakefix_ci.hosts.gitlab.transport import Rule, Transport, or_none
-from flakefix_ci.hosts.gitlab.values import Build, Commit, Item, Kind, Note, Pipeline, User
+from flakefix_ci.hosts.gitlab.transport import ApiError, Rule, Transport, or_none
+from flakefix_ci.hosts.gitlab.values import ACTIVE, Build, Commit, Item, Kind, Note, Pipeline, User
 from flakefix_ci.secrets import redact
 
 MAX_TEXT = 900_000
 _MAX_TITLE = 250
+_PREPARATION = (1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0)
 _JOINER = "\u2060"
 _QUICK_ACTION = re.compile(r"^(?=/\w+(?:\s|$))", re.MULTILINE)
 _CLOSING = re.compile(
@@ -76,6 +78,18 @@ class Client:
         )
         return [Pipeline.of(each) for each in started if str(each.get("project_id")) == self.context.project]
 
+    def downstream(self, pipeline: int) -> Iterator[Pipeline]:
+        """Its children, and those that its jobs' tokens may have started. The API has no link to the latter."""
+        yield from self.children(pipeline)
+        builds = self.builds(pipeline)
+        ended = None if any(each.status in ACTIVE for each in builds) else max(_ends(builds), default=None)
+        since = min(_ends(builds), default=None)
+        for each in self.pipelines(source="pipeline", updated_after=since and since.isoformat(), sort="asc"):
+            if ended and each.created and each.created > ended:
+                return
+            if each.id > pipeline:
+                yield each
+
     def project_builds(self) -> Iterator[Build]:
         """The jobs of all pipelines, a hundred to a request."""
         return map(Build.of, self.api.pages("jobs"))
@@ -91,7 +105,7 @@ class Client:
         return or_none(lambda: self.api.download(f"jobs/{build}/artifacts", file_type=file_type))
 
     def test_suites(self, pipeline: int) -> list[dict[str, Any]]:
-        """GitLab's own reading of the latest attempts' reports."""
+        """GitLab's own reading of the latest attempts' reports, with those of downstream pipelines mixed in."""
         return list(self.api.get(f"pipelines/{pipeline}/test_report")["test_suites"])
 
     def trigger_pipeline(self, branch: str) -> Pipeline:
@@ -102,7 +116,7 @@ class Client:
         return Pipeline.of(self.api.write("POST", "pipeline", {"ref": branch}))
 
     def create_request_pipeline(self, request: Item) -> Pipeline:
-        return Pipeline.of(self.api.write("POST", f"merge_requests/{request.iid}/pipelines"))
+        return Pipeline.of(self._once_prepared("POST", request, "/pipelines"))
 
     def request_pipelines(self, request: Item) -> Iterator[Pipeline]:
         return map(Pipeline.of, self.api.pages(f"merge_requests/{request.iid}/pipelines"))
@@ -143,7 +157,20 @@ class Client:
     def update(self, item: Item, **fields: object) -> Item:
         """Sends nothing if nothing would change."""
         changes = {name: value for name, value in _safe(fields).items() if getattr(item, name, None) != value}
-        return Item.of(item.kind, self.api.write("PUT", f"{item.kind}/{item.iid}", changes)) if changes else item
+        return Item.of(item.kind, self._once_prepared("PUT", item, "", changes)) if changes else item
+
+    def _once_prepared(self, method: str, item: Item, rest: str, body: dict[str, Any] | None = None) -> Any:
+        """GitLab prepares a new merge request in the background, and until then may answer 405."""
+        path, unprepared = f"{item.kind}/{item.iid}", item.kind == "merge_requests"
+        for wait in _PREPARATION:
+            try:
+                return self.api.write(method, path + rest, body)
+            except ApiError as error:
+                if error.status != 405 or not unprepared or self.clock.now() + wait > self.context.ends:
+                    raise
+            self.clock.sleep(wait)
+            unprepared = not self.api.get(path).get("prepared_at")
+        return self.api.write(method, path + rest, body)
 
     def notes(self, item: Item) -> Iterator[Note]:
         return map(Note.of, self.api.pages(f"{item.kind}/{item.iid}/notes"))
@@ -159,6 +186,10 @@ class Client:
 
     def publish(self, name: str, version: str, file: str, content: bytes) -> None:
         self.api.write("PUT", _package(name, version, file), content)
+
+
+def _ends(builds: Sequence[Build]) -> Iterator[datetime]:
+    return (each.finished for each in builds if each.finished)
 
 
 def _part(text: str) -> str:

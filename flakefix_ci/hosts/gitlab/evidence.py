@@ -1,9 +1,11 @@
 """What a CI job left behind: its tests, from the best source that still exists, and its log."""
 
 import io
+import itertools
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +29,7 @@ _Case = tuple[str, str, str, str]
 _OUT_OF_REACH = (401, 403, 404, 413)
 """What this token may not read, or what is too large."""
 _MOST_FILES = 20_000
+_MOST_DOWNSTREAM = 20
 _CHUNK = 2**16
 _NODE = r"(?P<file>[^\s:]+)\.py::(?P<names>[^\s\[]+)(?P<parameters>\[.*?\])?"
 _PYTEST_LINES = (
@@ -39,6 +42,10 @@ _OUTAGE = re.compile(
     r"|Cannot allocate memory|Cannot connect to the Docker daemon|toomanyrequests|TLS handshake timeout"
     r"|Job failed \(system failure\)|Job failed: (?:command terminated with )?exit code 137|OOMKilled"
     r"|npm (?:ERR!|error) network|Could not fetch URL|Failed to fetch http|fatal: unable to access"
+)
+_DENIAL = re.compile(
+    r"clone of '[^'\n]*' into submodule path|HTTP Basic: Access denied|pull access denied for \S+"
+    r"|could not be found or you don't have permission to view it"
 )
 
 
@@ -56,11 +63,19 @@ class Evidence:
         build, failed = self.build, self.report.having("failed")
         if build.status != "failed":
             return ""
+        if self.denial:
+            return self.denial
         if not failed and build.failure_reason not in ("script_failure", "unknown_failure", ""):
             return build.failure_reason.replace("_", " ")
         # Beside failed tests, such words in the log may be a passing test's own output.
         found = [_OUTAGE.search(entry.message) for entry in failed] or [_OUTAGE.search(self.log[-20_000:])]
         return found[0][0] if found[0] and all(found) else ""
+
+    @property
+    def denial(self) -> str:
+        """What the job's user was not allowed to fetch, such as a private submodule, if that failed it."""
+        found = self.build.status == "failed" and not self.report.tests and _DENIAL.search(self.log[-20_000:])
+        return found[0] if found else ""
 
 
 class Reader:
@@ -84,7 +99,7 @@ class Reader:
         source: Source = "report"
         if not (report.tests or report.errors):
             refused += report.refused
-            cases = list(self._summary(build)) if latest and "junit" in build.artifacts else []
+            cases = self._summary(build) if latest and "junit" in build.artifacts else []
             source = "summary" if cases else "log"
             cases = cases or list(_logged(log))
             report = parse_reports([(source, _junit(cases))] if cases else [], [log])
@@ -101,9 +116,19 @@ class Reader:
                 refused.append(Refusal(f"The {file_type} of job {build.id}", f"cannot be unpacked: {error}."))
         return []
 
-    def _summary(self, build: Build) -> Iterator[_Case]:
+    def _summary(self, build: Build) -> list[_Case]:
+        """GitLab adds the results of downstream pipelines, ours among them. Where they differ, those are taken out."""
+        cases = list(self._listed(build, build.pipeline.id))
+        counts = Counter(case[:2] for case in cases)
+        if len(counts) == len(cases):
+            return cases
+        below = itertools.islice(self._client.downstream(build.pipeline.id), _MOST_DOWNSTREAM)
+        theirs = {case[:3] for each in below for case in self._listed(build, each.id)}
+        return [case for case in cases if counts[case[:2]] == 1 or case[:3] not in theirs]
+
+    def _listed(self, build: Build, pipeline: int) -> Iterator[_Case]:
         names = (build.name, family(build.name), build.name.partition(": [")[0])
-        for suite in or_none(lambda: self._client.test_suites(build.pipeline.id), _OUT_OF_REACH) or ():
+        for suite in or_none(lambda: self._client.test_suites(pipeline), _OUT_OF_REACH) or ():
             for case in suite["test_cases"] if suite["name"] in names else ():
                 # A shard that passed holds none of the failures that GitLab lists for all shards together.
                 if build.status == "failed" or suite["name"] == build.name or case["status"] in ("success", "skipped"):

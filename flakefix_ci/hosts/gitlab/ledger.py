@@ -64,7 +64,10 @@ class Record:
 
 
 def description(progress: Progress, status: str, body: str) -> str:
-    return "\n\n".join([marker.write(_KIND, asdict(progress)), *([_status(status)] if status else []), body])
+    """The status goes where the body has a mark for it, or else on top."""
+    before, _, after = body.rpartition(f"\n{_START}\n")
+    parts = [marker.write(_KIND, asdict(progress)), before.strip(), _status(status) if status else "", after.lstrip()]
+    return "\n\n".join(filter(None, parts))
 
 
 def _status(text: str) -> str:

@@ -1,20 +1,51 @@
-"""Whether a job would run on one of our branches. None means that only GitLab can tell."""
+"""Whether a job would start in a pipeline, by its rules. None means that only GitLab can tell."""
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from flakefix_ci.hosts.gitlab.ci_file import CiFile, Table, items, table
 from flakefix_ci.workspace import BRANCH_PREFIX
 
 BRANCH = f"{BRANCH_PREFIX}example"
 ON_OUR_BRANCH = r"$CI_COMMIT_REF_NAME =~ /^flakefix\//"
-# The sources of the pipelines that can verify a patch, each with its name in `only` and `except`.
-_SOURCES = {"pipeline": "pipelines", "api": "api", "merge_request_event": "merge_requests"}
+REQUEST = "merge_request_event"
+ROUTES = ("pipeline", "api", REQUEST)
+"""The ways to start a pipeline that verifies a patch, each named by its source, in the order they are tried."""
+_SOURCES = {"pipeline": "pipelines", "api": "api", "push": "pushes", "schedule": "schedules"}
+"""Their names in `only` and `except`."""
 _TOKEN = re.compile(r"""\$\{?\w+\}?|"[^"]*"|'[^']*'|/(?:\\.|[^/\\])*/[ismU]*|null|[=!][=~]|&&|\|\||[()!]|\S""")
 _ABSENT = ("CI_COMMIT_TAG", "CI_COMMIT_BRANCH", "CI_OPEN_MERGE_REQUESTS", "CI_EXTERNAL_PULL_REQUEST_IID")
 
 Answer = bool | None
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """A pipeline that might be created."""
+
+    source: str
+    default_branch: str
+    branch: str = BRANCH
+    request: bool = False
+    """Whether it is a merge request's pipeline, or a child of one."""
+    proposed: bool = False
+    """Whether the branch has an open merge request."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """Variables that outrank those of the configuration, as the project's do."""
+
+    @property
+    def predefined(self) -> dict[str, str]:
+        request = {"IID": "1", "ID": "1", "SOURCE_BRANCH_NAME": self.branch, "TARGET_BRANCH_NAME": self.default_branch}
+        request |= {"PROJECT_ID": "1", "SOURCE_PROJECT_ID": "1", "LABELS": "flakefix"}
+        values = {f"MERGE_REQUEST_{name}": value for name, value in request.items()} if self.request else {}
+        values |= {} if self.request else {"COMMIT_BRANCH": self.branch}
+        values |= {"OPEN_MERGE_REQUESTS": "project!1"} if self.request or self.proposed else {}
+        values |= {"PIPELINE_SOURCE": self.source, "DEFAULT_BRANCH": self.default_branch}
+        values |= {"COMMIT_REF_NAME": self.branch, "COMMIT_REF_SLUG": self.branch.replace("/", "-")}
+        values |= {"COMMIT_REF_PROTECTED": str(self.branch == self.default_branch).lower()}
+        values |= dict.fromkeys(("COMMIT_MESSAGE", "COMMIT_TITLE"), "Fix a test")
+        return {"CI": "true", "GITLAB_CI": "true"} | {f"CI_{name}": value for name, value in values.items()}
 
 
 def any_of(answers: Iterable[Answer]) -> Answer:
@@ -35,8 +66,11 @@ class _Unknown:
     """The value of a predefined variable that depends on the server or the commit."""
 
 
+_Variables = Mapping[str, str | _Unknown]
+
+
 class _Expression:
-    def __init__(self, text: str, variables: Mapping[str, str]) -> None:
+    def __init__(self, text: str, variables: _Variables) -> None:
         self._tokens, self._variables = _TOKEN.findall(text)[::-1], variables
 
     def evaluate(self) -> Answer:
@@ -97,7 +131,7 @@ def _search(pattern: str, text: str) -> Answer:
         return None
 
 
-def holds(condition: object, variables: Mapping[str, str]) -> Answer:
+def holds(condition: object, variables: _Variables) -> Answer:
     """The value of a `rules:if` expression. A variable that only the project's settings define counts as unset."""
     try:
         return _Expression(str(condition), variables).evaluate()
@@ -106,34 +140,47 @@ def holds(condition: object, variables: Mapping[str, str]) -> Answer:
 
 
 def runs_on_our_branch(ci: CiFile, job: Table, default_branch: str) -> Answer:
-    """Whether the job starts by itself in any kind of pipeline that we can have. `changes` and `exists` hold."""
-    return any_of(_runs(ci, job, _predefined(source, default_branch)) for source in _SOURCES)
+    """Whether the job starts by itself in any kind of pipeline that we can have."""
+    return any_of(starts(ci, job, Occasion(each, default_branch, request=each == REQUEST)) for each in ROUTES)
 
 
-def _predefined(source: str, default_branch: str) -> dict[str, str]:
-    request = {"IID": "1", "ID": "1", "SOURCE_BRANCH_NAME": BRANCH, "TARGET_BRANCH_NAME": default_branch}
-    own = {f"MERGE_REQUEST_{name}": value for name, value in request.items()} | {"OPEN_MERGE_REQUESTS": "project!1"}
-    values = own if source == "merge_request_event" else {"COMMIT_BRANCH": BRANCH}
-    values |= {"PIPELINE_SOURCE": source, "DEFAULT_BRANCH": default_branch, "COMMIT_REF_PROTECTED": "false"}
-    values |= {"COMMIT_REF_NAME": BRANCH, "COMMIT_REF_SLUG": BRANCH.replace("/", "-"), "COMMIT_MESSAGE": "Fix a test"}
-    return {"CI": "true", "GITLAB_CI": "true"} | {f"CI_{name}": value for name, value in values.items()}
-
-
-def _runs(ci: CiFile, job: Table, predefined: Mapping[str, str]) -> Answer:
+def starts(ci: CiFile, job: Table, occasion: Occasion) -> Answer:
+    """Whether it starts by itself. `changes` and `exists` hold."""
     workflow = items(table(ci.config.get("workflow")).get("rules"))
-    created = _by_rules(workflow, "always", {**predefined, **ci.variables({})}) if workflow else True
-    variables, when = {**predefined, **ci.variables(job)}, job.get("when", "on_success")
+    shared = {**occasion.predefined, **ci.variables({}), **occasion.settings}
+    created = _by_rules(workflow, "always", shared) if workflow else True
+    matrix = (name for each in items(table(job.get("parallel")).get("matrix")) for name in table(each))
+    variables: _Variables = {
+        **shared,
+        **_set_by(workflow, shared),
+        **CiFile({}).variables(job),
+        **dict.fromkeys(matrix, _Unknown()),
+        **occasion.settings,
+    }
+    when = job.get("when") or "on_success"
     if rules := items(job.get("rules")):
         return _all_of([created, _by_rules(rules, when, variables)])
     only, excepted = policy(job.get("only")), policy(job.get("except"))
     if not workflow and not only:
         only = {"refs": ["branches"]}
-    wanted = _all_of(_by_policy(key, each, variables) for key, each in only.items())
-    barred = any_of(_by_policy(key, each, variables) for key, each in excepted.items() if key != "changes")
+    wanted = _all_of(_by_policy(key, each, occasion, variables) for key, each in only.items())
+    barred = any_of(_by_policy(key, each, occasion, variables) for key, each in excepted.items() if key != "changes")
     return _all_of([created, wanted, _not(barred), when not in ("manual", "never")])
 
 
-def _by_rules(rules: list[object], when: object, variables: Mapping[str, str]) -> Answer:
+def _set_by(workflow: list[object], variables: _Variables) -> _Variables:
+    """The variables of the workflow rule that matches."""
+    doubtful: dict[str, _Unknown] = {}
+    for rule in map(table, workflow):
+        matches, own = holds(rule["if"], variables) if "if" in rule else True, CiFile({}).variables(rule)
+        if matches and not doubtful and not {"changes", "exists"} & set(rule):
+            return own
+        if matches is not False:
+            doubtful |= dict.fromkeys(own, _Unknown())
+    return doubtful
+
+
+def _by_rules(rules: list[object], when: object, variables: _Variables) -> Answer:
     """The first rule that matches decides. One that may match leaves a doubt only if it would decide otherwise."""
     possible = set()
     for rule in map(table, rules):
@@ -153,27 +200,13 @@ def policy(value: object) -> Table:
     return value if isinstance(value, dict) else {"refs": items(value)} if value else {}
 
 
-def _by_policy(key: str, value: object, variables: Mapping[str, str]) -> Answer:
+def _by_policy(key: str, value: object, occasion: Occasion, variables: _Variables) -> Answer:
     if key == "variables":
         return any_of(holds(each, variables) for each in items(value))
     if key != "refs":
         return True
-    names = {_SOURCES[variables["CI_PIPELINE_SOURCE"]]}
-    if "CI_COMMIT_BRANCH" not in variables:
-        return any(str(each) in names for each in items(value))
-    refs = (str(each).partition("@")[0] for each in items(value))
-    return any_of(_search(ref, BRANCH) if ref.startswith("/") else ref in {*names, "branches"} for ref in refs)
-
-
-def deployments(ci: CiFile, default_branch: str) -> dict[str, Table]:
-    """The jobs that look like deployments, and may run on our branches."""
-
-    def deploys(name: str, job: Table) -> bool:
-        environment = job.get("environment")
-        if environment:
-            return bool(table(environment).get("action", "start") == "start")
-        named = re.search(r"\b(deploy|publish|release|pages)\b", f"{name} {job.get('stage')}".replace("_", " "), re.I)
-        return bool(named) and not table(table(job.get("artifacts")).get("reports")).get("junit")
-
-    found = {name: job for name, job in ci.jobs.items() if deploys(name, job)}
-    return {name: job for name, job in found.items() if runs_on_our_branch(ci, job, default_branch) is not False}
+    refs = [str(each).partition("@")[0] for each in items(value)]
+    if occasion.request:
+        return "merge_requests" in refs
+    names = {_SOURCES.get(occasion.source), "branches", occasion.branch}
+    return any_of(_search(ref, occasion.branch) if ref.startswith("/") else ref in names for ref in refs)

@@ -3,8 +3,10 @@
 Each step takes a Submission and returns the next one.
 """
 
+import contextlib
 import itertools
 from dataclasses import dataclass, replace
+from urllib.parse import urlencode
 
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.findings import Result
@@ -15,6 +17,7 @@ from flakefix_ci.hosts.gitlab import codeowners, posting
 from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.earlier_work import JOB_TRAILER, PATCH_TRAILER, EarlierWork
 from flakefix_ci.hosts.gitlab.ledger import Progress, Record, description, parse
+from flakefix_ci.hosts.gitlab.rules import REQUEST
 from flakefix_ci.hosts.gitlab.transport import ApiError
 from flakefix_ci.hosts.gitlab.values import Item
 from flakefix_ci.hosts.gitlab.verification import Verdict, Verification
@@ -64,6 +67,8 @@ class Submission:
     interrupted: bool = False
     refusal: Result | None = None
     """Why the patch that passed is not ours to propose after all."""
+    withheld: str = ""
+    """Why opening its merge request is left to a person."""
 
     def earlier_work(self, ci_job: CiJob) -> EarlierWork:
         return EarlierWork(ci_job, self.progress, asked=self.asked, branch=self.branch, pushed=self.pushed)
@@ -109,7 +114,10 @@ def verify(ci_job: CiJob, submission: Submission, offer: Offer, journal: Journal
         verdict = verification.run()
     except KeyboardInterrupt:
         ci_job.client.api.hurry()
-        save_draft(verdict := verification.verdict("verifying", "The job was stopped before the pipelines ended."))
+        verdict = verification.verdict("verifying", "The job was stopped before the pipelines ended.")
+        with contextlib.suppress(ApiError):
+            if not _objection(ci_job, submission):
+                save_draft(verdict)
         return replace(submission, verdict=verdict, interrupted=True)
     if verdict.red:
         journal.write(f"pipelines/job-{verdict.red.build.id}.log", verdict.red.log)
@@ -124,8 +132,26 @@ def publish(ci_job: CiJob, submission: Submission, offer: Offer) -> Submission:
     )
     if refusal:
         return replace(submission, refusal=refusal)
+    if objection := _objection(ci_job, submission):
+        return replace(submission, withheld=objection)
     assert submission.verdict is not None
     return _save(ci_job, submission, offer, submission.verdict)[0]
+
+
+def _objection(ci_job: CiJob, submission: Submission) -> str:
+    """Opening a merge request starts its pipeline."""
+    if submission.request:
+        return ""
+    return ci_job.forecast(submission.branch, submission.progress.commit).objection(REQUEST)
+
+
+def hand_over(ci_job: CiJob, submission: Submission, post: Post, result: Result) -> Result:
+    """File an issue in place of the merge request that is withheld."""
+    context, branch, reason = ci_job.context, submission.branch, submission.withheld
+    url = f"{context.server}/{context.path}/-/merge_requests/new?{urlencode({'merge_request[source_branch]': branch})}"
+    top = render("withheld.md.j2", branch=branch, reason=reason, url=url, verdict=submission.verdict)
+    result = replace(result, branch=branch, notes=(*result.notes, f"No merge request was opened. {reason}"))
+    return file_issue(ci_job, submission.progress, replace(post, body=f"{top}\n{post.body}"), result)
 
 
 def _save(ci_job: CiJob, submission: Submission, offer: Offer, verdict: Verdict) -> tuple[Submission, Item]:
@@ -183,7 +209,7 @@ def file_issue(ci_job: CiJob, progress: Progress, post: Post, result: Result) ->
 
 
 def reviewers(ci_job: CiJob, commit: str, paths: list[str]) -> dict[str, list[int]]:
-    """The field that asks the files' owners for a review, if they have any."""
+    """The field that asks the files' owners for a review, if they have any. The Free tier keeps the first."""
     names = codeowners.owners(lambda path: ci_job.repository.read(commit, path), paths)[:_MOST_LOOKUPS]
     try:
         users = filter(None, map(ci_job.client.user, names))

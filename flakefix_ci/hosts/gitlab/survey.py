@@ -42,6 +42,8 @@ class Survey:
     """Pipelines that have the test job and no green. True if the job passed and only its report is missing."""
     repeatable: Build | None = None
     """The job whose retry would be another green."""
+    denial: str = ""
+    """Why a job could not run as its user, if one could not. A retry runs as the token's."""
 
     def add(self, pipeline: Pipeline, builds: Sequence[Build]) -> None:
         """Take in the next pipeline. Raises Red."""
@@ -58,6 +60,11 @@ class Survey:
         ]
         for evidence in found:
             self._require_pass(evidence)
+            if evidence.denial:
+                self.denial = (
+                    f"The job {evidence.build.name} was refused something that it fetches ({evidence.denial}). "
+                    "Let the token's user read the submodules and other projects that your jobs use."
+                )
         name = name or next((family(each.build.name) for each in found if self._target(each)), "")
         own = [each for each in found if family(each.build.name) == name]
         self.runs += 1 + sum(family(build.name) == name and build.id not in last for build in builds)

@@ -23,6 +23,8 @@ from flakefix_ci.workspace import BRANCH_PREFIX
 MAX_DOWNLOAD = 256 * 2**20
 _TRIES = 5
 _LONGEST_WAIT = 120.0
+_RATE_WAIT = 30.0
+"""GitLab counts new notes, issues and pipelines by the minute, and need not say when to come back."""
 _TIMEOUT = 60.0
 _Value = TypeVar("_Value")
 
@@ -36,6 +38,8 @@ class Rule:
     """A regex, below the project unless it starts with a slash."""
     fields: str = ""
     """The names that a write's body may hold."""
+    reads: bool = False
+    """Whether it changes nothing, although it is no GET."""
 
 
 _TEXT = "title description labels"
@@ -46,6 +50,7 @@ ALLOWLIST = (
     Rule("GET", r"repository/(compare|branches/[^/]+|commits/[^/]+)"),
     Rule("GET", r"(merge_requests|issues)(/\d+(/(notes|pipelines|diffs))?)?"),
     Rule("GET", r"ci/lint"),
+    Rule("POST", r"ci/lint", "content dry_run include_jobs ref", reads=True),
     Rule("GET", r"packages(/generic/flakefix[\w.-]*/[^/]+/[^/]+)?"),
     Rule("POST", r"trigger/pipeline", "ref token"),
     Rule("POST", r"pipeline", "ref"),
@@ -79,6 +84,10 @@ class ApiError(InfrastructureError):
         """Whether a write may have taken effect all the same."""
         return not 0 < self.status < 500
 
+    @property
+    def throttled(self) -> bool:
+        return self.status == 429 or "Too many pipelines" in self.reason
+
 
 def or_none(get: Callable[[], _Value], statuses: Collection[int] = (404,)) -> _Value | None:
     """None if GitLab answers with one of those statuses."""
@@ -109,7 +118,7 @@ class _Session(requests.Session):
 class Transport:
     def __init__(self, context: Context, clock: Clock, *, read_only: bool, also: Sequence[Rule]) -> None:
         self._context, self._clock = context, clock
-        self._rules = [rule for rule in (*ALLOWLIST, *also) if rule.method == "GET" or not read_only]
+        self._rules = [rule for rule in (*ALLOWLIST, *also) if rule.method == "GET" or rule.reads or not read_only]
         self._session, self._tries = _Session(), _TRIES
         self._gitlab = gitlab.Gitlab(
             context.server,
@@ -162,10 +171,10 @@ class Transport:
             try:
                 return self._once(method, path, query, body)
             except ApiError as error:
-                # A 429 was not acted on. After a 5xx, only a request that can safely happen twice is sent again.
-                again = error.status == 429 or (error.uncertain and method != "POST")
-                told = self._session.retry_after if error.status == 429 else ""
-                wait = float(told) if told.isdecimal() else 2.0**attempt
+                # A throttled one was not acted on. After a 5xx, only one that can safely happen twice is sent again.
+                again = error.throttled or (error.uncertain and method != "POST")
+                told = self._session.retry_after if error.throttled else ""
+                wait = float(told) if told.isdecimal() else _RATE_WAIT if error.throttled else 2.0**attempt
                 late = wait > min(_LONGEST_WAIT, self._context.ends - self._clock.now())
                 if not again or late or attempt >= self._tries:
                     raise
@@ -173,11 +182,14 @@ class Transport:
         raise AssertionError
 
     def _permit(self, method: str, path: str, body: Mapping[str, object]) -> None:
-        listed = any(
-            rule.method == method and re.fullmatch(rule.path, path) and set(body) <= set(rule.fields.split())
+        listed = [
+            rule
             for rule in self._rules
-        )
-        branches = [str(body[name]) for name in ("ref", "source_branch") if name in body]
+            if rule.method == method and re.fullmatch(rule.path, path) and set(body) <= set(rule.fields.split())
+        ]
+        # A schedule is of the default branch, and starts nothing yet.
+        anywhere = path == "pipeline_schedules" or any(rule.reads for rule in listed)
+        branches = [str(body[name]) for name in ("ref", "branch", "source_branch") if name in body and not anywhere]
         escapes = ".." in unquote(path).split("/") or re.search(r"[?#\\]", path)
         if not listed or escapes or not all(branch.startswith(BRANCH_PREFIX) for branch in branches):
             raise Forbidden(f"{method} {path} with {sorted(body)} is not among the requests that flakefix may send.")

@@ -12,6 +12,7 @@ from flakefix_ci.hosts.gitlab.ci_job import CiJob
 from flakefix_ci.hosts.gitlab.evidence import Evidence
 from flakefix_ci.hosts.gitlab.history import troubles
 from flakefix_ci.hosts.gitlab.ledger import Progress
+from flakefix_ci.hosts.gitlab.rules import REQUEST, ROUTES
 from flakefix_ci.hosts.gitlab.survey import Red, Survey
 from flakefix_ci.hosts.gitlab.transport import ApiError
 from flakefix_ci.hosts.gitlab.values import Build, Item, Pipeline, family
@@ -20,8 +21,6 @@ _LONGEST_POLL = 20.0
 _CREATION = 5.0
 """Seconds that GitLab gets to show a pipeline that it is creating."""
 _MOST_FRUITLESS = 2
-_ROUTES = ("pipeline", "api", "merge_request_event")
-"""The ways to start a pipeline, each named by the source that it gets, in the order they are tried."""
 
 _State = Literal["verified", "refuted", "verifying", "unverifiable", "abandoned"]
 
@@ -65,6 +64,7 @@ class Verification:
         self._pipelines: list[Pipeline] = []
         self._survey = self._new_survey()
         self._refusals: dict[str, str] = {} if ci_job.client.context.job_token else {"pipeline": "no job token"}
+        self._forecast, self._caution = ci_job.forecast(branch, progress.commit), ""
         self._watched: set[int] = set()
         self._greens_at_retry = -1
 
@@ -84,7 +84,8 @@ class Verification:
 
     def verdict(self, state: _State, reason: str = "", red: Evidence | None = None) -> Verdict:
         survey, needed = self._survey, self._ci_job.settings.greens
-        greens, cautions = tuple(each.build for each in survey.greens), tuple(dict.fromkeys(survey.cautions))
+        remarks = (each for each in (self._caution, survey.denial, *survey.cautions) if each and each != reason)
+        greens, cautions = tuple(each.build for each in survey.greens), tuple(dict.fromkeys(remarks))
         return Verdict(state, reason, self._progress.commit, needed, greens, tuple(self._pipelines), cautions, red)
 
     def _wait(self) -> None:
@@ -139,10 +140,12 @@ class Verification:
                 "unverifiable",
                 "The test job passed, but no report shows that the test ran. Give the job `artifacts:reports:junit`.",
             )
+        if fruitless and survey.denial:
+            raise _Ended("unverifiable", survey.denial)
         if len(fruitless) >= _MOST_FRUITLESS:
             raise _Ended("unverifiable", f"{len(fruitless)} pipelines ended without a result for the test.")
         self._check_allowance(survey.runs)
-        if survey.repeatable and len(survey.greens) > self._greens_at_retry:
+        if survey.repeatable and not survey.denial and len(survey.greens) > self._greens_at_retry:
             self._greens_at_retry = len(survey.greens)
             try:
                 self._count("job", self._client.retry(survey.repeatable).url)
@@ -154,13 +157,19 @@ class Verification:
         self._start()
 
     def _start(self) -> None:
-        for route in _ROUTES:
+        objections = []
+        for route in ROUTES:
             if route in self._refusals or route in self._survey.barren:
+                continue
+            objection = self._forecast.objection(route, proposed=self._request is not None)
+            self._caution = self._forecast.caution
+            if objection:
+                objections.append(objection)
                 continue
             try:
                 pipeline = self._create(route)
             except ApiError as error:
-                if error.status == 429 or "Too many pipelines" in error.reason:
+                if error.throttled or error.status == 405:
                     raise
                 if not error.uncertain:
                     self._refusals[route] = error.reason
@@ -172,6 +181,8 @@ class Verification:
             self._pipelines = [*(each for each in self._pipelines if each.id != pipeline.id), pipeline]
             self._count("pipeline", pipeline.url)
             return
+        if reason := next(iter(objections), self._caution):
+            raise _Ended("unverifiable", reason)
         answers = " ".join(dict.fromkeys(f"{each.rstrip('.')}." for each in self._refusals.values()))
         raise _Ended(
             "unverifiable",
@@ -179,7 +190,7 @@ class Verification:
         )
 
     def _create(self, route: str) -> Pipeline:
-        if route != "merge_request_event":
+        if route != REQUEST:
             return (self._client.trigger_pipeline if route == "pipeline" else self._client.create_pipeline)(
                 self._branch
             )

@@ -1,6 +1,6 @@
 """Finds a CI job's failures, with whatever access the job has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,6 +23,8 @@ class Recon:
     blind: bool = False
     """No report could be had, so only a run of the suite can show a failure."""
     notes: tuple[str, ...] = ()
+    earlier: bool = False
+    """This pipeline shows no failure, so the sightings are those of earlier ones."""
 
 
 def is_job(name: str, patterns: Sequence[str]) -> bool:
@@ -61,7 +63,17 @@ def recon(ci_job: CiJob, pipeline: int, suites: Sequence[Suite]) -> Recon:
         return _in_checkout(ci_job.repository.root, set(ci_job.repository.files(ci_job.repository.head())))
     running = sorted({each.name for each in builds if each.status in ACTIVE and watched(each.name)})
     notes = (f"These jobs have not finished: {', '.join(running[:10])}.",) if running else ()
-    return Recon(*triage(found, ci_job.history if context.token else None), notes=notes)
+    sightings, dismissed = triage(found, ci_job.history if context.token else None)
+    if context.manual and context.token and not sightings:
+        return Recon(_lately(ci_job, watched), dismissed, notes=notes, earlier=True)
+    return Recon(sightings, dismissed, notes=notes)
+
+
+def _lately(ci_job: CiJob, watched: Callable[[str], bool]) -> list[Sighting]:
+    """The flakes of the default branch's latest pipelines, newest first. Few projects let the button name a test."""
+    history = ci_job.history
+    seen, _ = triage(history.read([each for each in history.builds if watched(each.name)]), history)
+    return [each for each in reversed(seen) if each.verdict in ("flaky", "known")]
 
 
 def _in_checkout(root: Path, tracked: set[str]) -> Recon:

@@ -61,6 +61,8 @@ class GitLabHost:
         if refusal := done.refusal:
             notes = (*result.notes, kept)
             return replace(result, outcome=refusal.outcome, summary=refusal.summary, url=refusal.url, notes=notes)
+        if done.withheld:
+            return _claiming(steps.hand_over(self._ci_job, done, offer.post, result))
         assert done.verdict is not None
         notes = (*result.notes, *done.verdict.cautions, *filter(None, [steps.unfinished(done.verdict)]))
         return _claiming(replace(result, branch=done.branch, url=done.url, notes=notes))

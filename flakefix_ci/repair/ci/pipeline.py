@@ -56,7 +56,8 @@ def run_pipeline(ci_job: CiJob, suites: Sequence[Suite], log: JobLog) -> list[Do
                 log.say(f"{each.verdict}: {each.entry.id}. {each.why}")
 
             flaky = group([each for each in sightings if each.verdict != "broken"])
-            _repair(Repairer(ci_job, benches, results, Terms(context.pipeline)), flaky)
+            terms = Terms(None if found.earlier and not name else context.pipeline)
+            _repair(Repairer(ci_job, benches, results, terms), flaky)
             for result in _left_alone(sightings, found, dismissed=not name):
                 results.state(result, benches.base)
         if not results.documents:
@@ -123,4 +124,5 @@ def _left_alone(sightings: Sequence[Sighting], found: Recon, *, dismissed: bool)
 
 def _nothing_failed(found: Recon) -> Result:
     unseen = "No test failed in one run of the suite here. Name the flaky one in FLAKEFIX_TEST."
-    return Result("nothing-to-do", unseen if found.blind else "No test failed or flaked.", notes=found.notes)
+    seen = f"No test failed or flaked{', here or lately on the default branch' if found.earlier else ''}."
+    return Result("nothing-to-do", unseen if found.blind else seen, notes=found.notes)

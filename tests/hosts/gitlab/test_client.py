@@ -59,7 +59,7 @@ def test_lists_are_read_to_their_end_and_no_further_than_asked(serve):
     assert len(gitlab.calls("GET", r"/42/jobs$")) == 1
 
 
-@pytest.mark.parametrize(("retry_after", "waits"), [(7, [7, 7]), (None, [2, 4])])
+@pytest.mark.parametrize(("retry_after", "waits"), [(7, [7, 7]), (None, [30, 30])])
 def test_a_rate_limit_is_waited_out_even_for_a_write(serve, retry_after, waits):
     gitlab = serve()
     client = client_for(gitlab)
@@ -197,3 +197,18 @@ generated/special.py @too-late
 def test_code_owners(path, expected):
     for content in (CODEOWNERS.encode(), CODEOWNERS.replace("\n", " \r\n").encode("utf-8-sig")):
         assert owners({".gitlab/CODEOWNERS": content}.get, [path]) == expected
+
+
+def test_an_update_waits_until_gitlab_has_prepared_the_request(serve):
+    gitlab = serve(preparation=2)
+    gitlab.commit({"a": ""}, "flakefix/a")
+    client = client_for(gitlab)
+    request = client.create("merge_requests", title="Draft: A", source_branch="flakefix/a", target_branch="main")
+    assert client.update(request, title="A").title == "A" and client.timer.slept == [1, 2]
+
+
+def test_the_limit_on_new_pipelines_is_waited_out(serve):
+    gitlab = serve(pipelines_throttled=2)
+    gitlab.commit({"a": ""}, "flakefix/a")
+    client = client_for(gitlab)
+    assert client.create_pipeline("flakefix/a").ref == "flakefix/a" and sum(client.timer.slept) == 60

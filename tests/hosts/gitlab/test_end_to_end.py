@@ -91,6 +91,8 @@ def test_a_remedy_takes_a_red_pipeline_to_one_merge_request(fixed):
     assert verifying.upstream is job and [each.status for each in verifying.jobs] == ["success"] * 3
     text = request.description
     assert "**Verified in CI:**" in text and "**5 of 5**" in text and result["reproduction"]["replay"] in text
+    opening = re.findall(r"^\*\*(\w+)", text, re.MULTILINE)
+    assert opening == ["Cause", "Where", "Proof", "Verified", "Fix"] and "at `tests/test_checkout.py:5`" in text
     assert re.search(r"also cures:\s+- `tests/test_checkout.py::test_small_basket_is_rounded_down`", text)
     assert (again["outcome"], again["url"], later_writes) == ("nothing-to-do", result["url"], [])
 

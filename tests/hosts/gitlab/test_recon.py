@@ -138,3 +138,23 @@ def test_grouping():
     helper = "assert 1\n\ntests/helpers.py:7: AssertionError"
     assert groups({"a": helper, "b": "assert 1\n\ntests/test_b.py:7: AssertionError", "c": helper}) == ["ac", "b"]
     assert groups({name: f"assert {name}" for name in "abcdefghijkl"}) == ["abcdefghijkl"]
+
+
+@pytest.mark.parametrize("patched", [outcome(), outcome([OTHER]), outcome([ENTRY])])
+def test_the_results_of_our_own_pipelines_are_not_taken_for_those_of_the_one_above(serve, patched):
+    gitlab = serve(version="18.11.0")
+    red = gitlab.add_pipeline({"test": outcome([ENTRY])})
+    earlier = gitlab.start_job(red)
+    gitlab.add_pipeline({"test": patched}, "flakefix/a", "1" * 40, "pipeline").upstream = earlier
+    gitlab.finish_job(earlier)
+    found = look(gitlab, red)
+    assert verdicts(found) == [(ENTRY, "suspect")] and len(found.sightings[0].report.tests) == 3
+
+
+@pytest.mark.parametrize(("manual", "expected"), [("true", [(ENTRY, "flaky")]), ("", [])])
+def test_in_a_green_pipeline_the_button_takes_what_has_lately_flaked(serve, manual, expected):
+    gitlab = serve()
+    gitlab.add_pipeline({"test": [outcome([ENTRY]), outcome()]}, sha="1" * 40)
+    green = gitlab.add_pipeline({"test": outcome()})
+    ci_job = CiJob(client_for(gitlab, green, {"CI_JOB_MANUAL": manual}), SimpleNamespace(root=None), Settings())
+    assert verdicts(recon(ci_job, green.id, Settings().suites)) == expected

@@ -227,3 +227,34 @@ def test_the_cap_on_pipelines_holds_across_patches(serve, visit):
     visit(gitlab, max_pipelines=3).fix(patch("first\n"), patch("second\n"))
     assert sum(len(each.jobs) for each in ours(gitlab)) == 3
     assert gitlab.merge_requests[0].draft and "2 of 3" in gitlab.merge_requests[0].description
+
+
+def test_a_request_that_gitlab_is_still_preparing_is_waited_for(serve, visit):
+    gitlab = serve(workflow="merge-requests", preparation=4)
+    assert visit(gitlab, greens=1).fix().outcome == "verified" and not gitlab.merge_requests[0].draft
+    assert [each.status for each in gitlab.calls("POST", r"merge_requests/1/pipelines")][::3] == [405, 200]
+
+
+def test_the_free_tier_gets_the_first_owner_as_its_one_reviewer(serve, visit):
+    gitlab = serve(files={FILE: "old\n", "CODEOWNERS": "* @developer @second\n"}, free=True)
+    gitlab.add_user("second")
+    visit(gitlab, greens=1).fix()
+    assert gitlab.merge_requests[0].reviewer_ids == [gitlab.person["id"]]
+
+
+@pytest.mark.parametrize(("trigger_refused", "draft"), [(False, False), (True, True)])
+def test_a_submodule_that_the_token_s_user_cannot_read_is_no_regression(serve, visit, trigger_refused, draft):
+    gitlab = serve(private_submodule=True, trigger_refused=trigger_refused)
+    assert not visit(gitlab).fix().attempts[0].objections
+    (request,) = gitlab.merge_requests
+    assert request.draft is draft and "Let the token's user read the submodules" in request.description
+    assert sum(job.status == "failed" for each in ours(gitlab) for job in each.jobs) == 1
+
+
+@pytest.mark.parametrize(("workflow", "draft"), [("branches", False), ("merge-requests", True)])
+def test_a_component_that_the_token_s_user_cannot_read_is_named(serve, visit, workflow, draft):
+    ci = "include: [{component: $CI_SERVER_FQDN/acme/flakefix-ci/gitlab-ci-component@0.1.0}]\ntest: {script: x}"
+    gitlab = serve(files={FILE: "old\n", ".gitlab-ci.yml": ci}, private_component=True, workflow=workflow)
+    visit(gitlab, greens=1).fix()
+    (request,) = gitlab.merge_requests
+    assert request.draft is draft and request.description.count("Give that user the Reporter role there") == 1

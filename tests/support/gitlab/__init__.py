@@ -29,12 +29,18 @@ Switches, attributes that are also keywords of GitLab():
     redirect_artifacts  downloads go by redirect to a second server, which records `storage_requests`
     artifacts_expired   every artifact is gone (`job.expired` for one)
     one_slot            queued jobs stay pending while a `start_job` job runs; `finish_job(job)` frees the slot
+    private_component   the token's user may not read flakefix-ci, so CI Lint and that user's pipelines fail
+    private_submodule   nor a submodule, so each job that runs as that user fails
+    preparation         a new merge request answers 405 to writes until it has been read this often
+    pipelines_throttled so many more branch pipelines are refused by the rate limit
+    free                the Free tier, which keeps one reviewer
+    merged_yaml         the CI file that CI Lint reads, in place of the repository's
     max_per_page        lower it to force pagination
     tls                 (keyword only) HTTPS with a private CA, in `ca_file` and CI_SERVER_TLS_CA_FILE
 
 `fail("POST", "merge_requests$", 502, after=True)` answers 502 once the request has taken effect; see `Fault`.
 `on_request` may hold a function that is called with each Request before it is served.
-JobSpec has `parallel`, `retry`, `allow_failure`, `changes`, `paths` and, for a trigger job, `child`.
+JobSpec has `parallel`, `retry`, `allow_failure`, `changes`, `paths`, `config` and, for a trigger job, `child`.
 """
 
 from tests.support.gitlab.instance import GitLab

@@ -137,7 +137,9 @@ def list_bridges(gitlab, request, id, name):
 @route("GET", r"pipelines/(\d+)/test_report")
 def get_report(gitlab, request, id):
     def jobs(pipeline):
-        return [*pipeline.latest, *(job for _, _, child in pipeline.bridges for job in jobs(child))]
+        triggered = (each for each in gitlab.pipelines if each.upstream in pipeline.jobs)
+        below = [*(child for _, _, child in pipeline.bridges), *triggered]
+        return [*pipeline.latest, *(job for each in below for job in jobs(each))]
 
     groups = {}
     for job in jobs(one(gitlab.pipelines, "Pipeline", id=id)):
@@ -162,7 +164,7 @@ def retry_job(gitlab, request, id):
     job = _find_job(gitlab, id)
     if job.status in ACTIVE or job.retried:
         raise Refusal(403, "403 Forbidden - Job is not retryable")
-    return _job(gitlab, gitlab.retry(job))
+    return _job(gitlab, gitlab.retry(job, request.token.user))
 
 
 @route("GET", r"jobs/(\d+)/trace")

@@ -61,11 +61,37 @@ def list_variables(gitlab, request):
     return [defaults | variable for variable in gitlab.variables]
 
 
-@route("GET", "ci/lint", "content_ref", role=DEVELOPER)
-def lint(gitlab, request):
-    """The stand-in resolves no configuration: a test gives it `merged_yaml`."""
-    errors = [] if gitlab.merged_yaml else ["Please provide content of .gitlab-ci.yml"]
-    return {"valid": not errors, "merged_yaml": gitlab.merged_yaml, "errors": errors, "warnings": []}
+@route("POST", "variables", "key value protected masked raw environment_scope", role=MAINTAINER)
+def create_variable(gitlab, request):
+    key, value = required(request, "key", "value")
+    scope = request.params.get("environment_scope", "*")
+    if any((each["key"], each.get("environment_scope", "*")) == (key, scope) for each in gitlab.variables):
+        raise Refusal(400, {"key": [f"({key}) has already been taken"]})
+    if request.params.get("masked") and len(value) < 8:
+        raise Refusal(400, {"value": ["is invalid"]})
+    gitlab.variables.append(dict(request.params))
+    return gitlab.variables[-1]
+
+
+@route("POST", "pipeline_schedules", "description ref cron")
+def create_schedule(gitlab, request):
+    _, ref, _ = required(request, "description", "ref", "cron")
+    if ref in gitlab.protected and request.token.role < MAINTAINER:
+        raise Refusal(403, "403 Forbidden")
+    gitlab.schedules.append(request.params | {"owner": request.token.user})
+    return gitlab.schedules[-1]
+
+
+@route("POST", "repository/commits", "branch start_branch commit_message actions")
+def create_commit(gitlab, request):
+    branch, start, message, actions = required(request, "branch", "start_branch", "commit_message", "actions")
+    if branch in gitlab.repository.branches():
+        raise Refusal(400, f"A branch called '{branch}' already exists.")
+    for each in actions:
+        if (gitlab.repository.read(start, each["file_path"]) is None) != (each["action"] == "create"):
+            raise Refusal(400, "A file with this name already exists, or doesn't exist")
+    files = {each["file_path"]: each["content"] for each in actions}
+    return _commit(gitlab, gitlab.commit(files, branch, message))
 
 
 @route("GET", "protected_branches")

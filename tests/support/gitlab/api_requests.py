@@ -35,6 +35,7 @@ def _show(gitlab, item):
         "source_project_id": gitlab.id,
         "target_project_id": gitlab.id,
         "squash_commit_sha": None,
+        "prepared_at": None if item.unprepared else item.created_at,
         "force_remove_source_branch": item.remove_source_branch,
         "reviewers": [user for user in gitlab.users if user["id"] in item.reviewer_ids],
     }
@@ -78,7 +79,7 @@ def _edit(gitlab, item, params):
     labels = [*_names(params.get("labels", item.labels)), *_names(params.get("add_labels", ()))]
     item.labels = sorted(set(labels) - set(_names(params.get("remove_labels", ()))))
     for name in {"assignee_ids", "reviewer_ids"} & set(params):
-        setattr(item, name, [int(id) for id in params[name]])
+        setattr(item, name, [int(id) for id in params[name]][: 1 if gitlab.free else None])
     for name in {"confidential", "remove_source_branch"} & set(params):
         setattr(item, name, flag(params[name]))
     if "state_event" in params and item.state != "merged":
@@ -116,6 +117,7 @@ def get_item(gitlab, request, kind, iid):
     item = one(_items(gitlab, kind), "Item", iid=iid)
     if kind == "issues":
         return _show(gitlab, item)
+    item.unprepared = max(0, item.unprepared - 1)
     head = next(iter(_pipelines(gitlab, item)), None)
     refs = {"base_sha": item.base_sha, "start_sha": item.base_sha, "head_sha": item.sha}
     return _show(gitlab, item) | {"head_pipeline": head and full(gitlab, head), "diff_refs": refs}
@@ -125,7 +127,10 @@ def get_item(gitlab, request, kind, iid):
 @route("PUT", r"(issues)/(\d+)", f"confidential {_EDITS}", role=REPORTER)
 def update_item(gitlab, request, kind, iid):
     _validate(request.params)
-    return _edit(gitlab, one(_items(gitlab, kind), "Item", iid=iid), request.params)
+    item = one(_items(gitlab, kind), "Item", iid=iid)
+    if kind == "merge_requests" and item.unprepared:
+        raise Refusal(405, "405 Method Not Allowed")
+    return _edit(gitlab, item, request.params)
 
 
 @route("POST", "merge_requests", f"source_branch target_branch reviewer_ids remove_source_branch squash {_EDITS}")
@@ -162,7 +167,7 @@ def list_request_pipelines(gitlab, request, iid):
 @route("POST", r"merge_requests/(\d+)/pipelines")
 def create_request_pipeline(gitlab, request, iid):
     item = one(gitlab.merge_requests, "Merge Request", iid=iid)
-    if item.state != "opened":
+    if item.state != "opened" or item.unprepared:
         raise Refusal(405, "405 Method Not Allowed")
     return Response(200, full(gitlab, gitlab.create_request_pipeline(item, request.token.user)))
 

@@ -7,7 +7,14 @@ import traceback
 from datetime import date, timedelta
 from fnmatch import fnmatchcase
 
-from tests.support.gitlab import api_pipelines, api_project, api_requests, runner  # noqa: F401 (they add the routes)
+from tests.support.gitlab import (  # noqa: F401 (the api modules add the routes)
+    api_lint,
+    api_pipelines,
+    api_project,
+    api_requests,
+    configuration,
+    runner,
+)
 from tests.support.gitlab.environment import job_variables
 from tests.support.gitlab.model import (
     ACTIVE,
@@ -29,6 +36,7 @@ from tests.support.projects import git
 
 _FILTERED = "The pipeline did not run. Review the workflow:rules configuration for the pipeline."
 _EMPTY = "The resulting pipeline would have been empty. Review the rules configuration for the relevant jobs."
+_NO_SUBMODULE = "fatal: clone of 'http://127.0.0.1/acme/vendor.git' into submodule path '/builds/vendor' failed\n"
 
 
 class GitLab:
@@ -44,6 +52,11 @@ class GitLab:
     max_per_page = 100
     on_request = None
     merged_yaml = None
+    private_component = False
+    private_submodule = False
+    preparation = 0
+    free = False
+    pipelines_throttled = 0
 
     def __init__(self, folder, files=None, jobs=None, *, tls=False, **switches):
         for name, value in switches.items():
@@ -170,12 +183,18 @@ class GitLab:
         return [each for each in self.requests if each.method == method and re.search(pattern, each.path)]
 
     def writes(self):
-        return [each for each in self.requests if each.method != "GET" and not each.path.endswith("git-upload-pack")]
+        reads = ("git-upload-pack", "ci/lint")
+        return [each for each in self.requests if each.method != "GET" and not each.path.endswith(reads)]
 
     # What GitLab does.
 
     def older_than(self, *version):
         return tuple(map(int, self.version.split(".")[:2])) < version
+
+    def rule_variables(self, source, branch):
+        seen = (each for each in self.variables if branch in self.protected or not each.get("protected"))
+        settings = {each["key"]: each["value"] for each in seen}
+        return configuration.predefined(source, branch, self.default_branch) | settings
 
     def pushed(self, branch, before, after, options, user, quiet=False):
         self.pushes.append(Push(branch, before, after, options, user))
@@ -196,6 +215,9 @@ class GitLab:
     def create_pipeline(self, ref, source, user, before=None):
         if not (sha := self.repository.sha(f"refs/heads/{ref}")):
             raise Refusal(400, {"base": ["Reference not found"]})
+        if self.pipelines_throttled:
+            self.pipelines_throttled -= 1
+            raise Refusal(400, {"base": ["Too many pipelines created in the last minute. Try again later."]})
         switched = self.workflow == "switch" and self._open_requests(ref)
         if switched or (self.workflow == "merge-requests" and ref != self.default_branch):
             raise Refusal(400, {"base": [_FILTERED]})
@@ -223,9 +245,11 @@ class GitLab:
                     )
             fields = {"source_branch": source, "target_branch": target, "title": title, "author": author}
             request = MergeRequest(id=self.new_id(), iid=len(self.merge_requests) + 1, sha="", **fields)
+            request.unprepared = self.preparation
             self.merge_requests.append(request)
             self._refresh(request)
-            self._try(self.create_request_pipeline, request, author)
+            if not request.unprepared:
+                self._try(self.create_request_pipeline, request, author)
             return request
 
     def merge(self, request):
@@ -240,9 +264,9 @@ class GitLab:
             request.state, request.merge_commit_sha, request.merged_at, request.updated_at = "merged", sha, now(), now()
             return sha
 
-    def retry(self, job):
+    def retry(self, job, user=None):
         with self._lock:
-            return self._enqueue(self._add_job(job.pipeline, job.spec, job.name, node=job.node))
+            return self._enqueue(self._add_job(job.pipeline, job.spec, job.name, node=job.node, user=user))
 
     def download(self, content):
         if not self.redirect_artifacts:
@@ -282,8 +306,14 @@ class GitLab:
                 changed = self.repository.changed(before, fields.get("source_sha") or sha)
                 if not any(fnmatchcase(path, glob.replace("**/", "*")) for path in changed for glob in spec.changes):
                     return False
-            return not spec.sources or source in spec.sources
+            ruled = configuration.when(spec.config, self.rule_variables(source, branch), ruled=True)
+            return ruled not in ("never", "manual") and (not spec.sources or source in spec.sources)
 
+        branch = fields["merge_request"].source_branch if fields.get("merge_request") else ref
+        if self.private_component and user is self.bot:
+            raise Refusal(
+                400, {"base": ["Component - project does not exist or you don't have sufficient permissions"]}
+            )
         if not (specs := list(filter(included, specs))):
             raise Refusal(400, {"base": [_EMPTY]})
         pipeline = self._add(ref, sha, source, user, **fields)
@@ -317,7 +347,10 @@ class GitLab:
                 job.status, job.env = "running", job_variables(self, job)
             try:
                 script = job.spec.script
-                result = script(job) if callable(script) else runner.run(job, self.repository, job.env)
+                if self.private_submodule and (job.user or job.pipeline.user) is self.bot:
+                    result = runner.Result("failed", log=_NO_SUBMODULE)
+                else:
+                    result = script(job) if callable(script) else runner.run(job, self.repository, job.env)
             except Exception:
                 self.problems.append(traceback.format_exc())
                 result = runner.Result("failed", failure_reason="runner_system_failure")

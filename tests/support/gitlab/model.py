@@ -53,6 +53,8 @@ class JobSpec:
     sources: Sequence[str] = ()
     """The only pipeline sources that have this job. Empty means all."""
     variables: dict[str, str] = field(default_factory=dict)
+    config: dict = field(default_factory=dict)
+    """Further keywords of the job. CI Lint shows them all, and pipelines obey `rules` and `when: manual`."""
     child: Sequence["JobSpec"] = ()
     """Makes this a trigger job, whose child pipeline has these jobs and decides its status."""
 
@@ -72,6 +74,8 @@ class Job:
     finished_at: datetime | None = None
     env: dict[str, str] = field(default_factory=dict, repr=False)
     checkout: Path | None = None
+    user: dict | None = field(default=None, repr=False)
+    """Who retried it. Otherwise it runs as the pipeline's user."""
 
     @property
     def token(self):
@@ -144,6 +148,8 @@ class MergeRequest(Issue):
     merge_commit_sha: str | None = None
     merged_at: datetime | None = None
     base_sha: str = ""
+    unprepared: int = 0
+    """How many more requests about it arrive before GitLab has prepared it."""
 
     @property
     def draft(self):
