@@ -1,5 +1,6 @@
 """What `flakefix doctor` can check in the checkout."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from flakefix_ci.domain.errors import FlakefixError
 from flakefix_ci.domain.text import many, one_line
 from flakefix_ci.hosts.gitlab import deployments, rules
 from flakefix_ci.hosts.gitlab.ci_file import FILE, CiFile, table
+from flakefix_ci.onboarding import parallel
 from flakefix_ci.onboarding.survey import Found, report_changes
 from flakefix_ci.repair.bench import open_bench
 from flakefix_ci.workspace import Repository, Sandbox
@@ -44,7 +46,11 @@ def check_command(repository: Repository, settings: Settings, suite: Suite) -> F
 
 
 def check_ci_file(
-    ci: CiFile | None, suites: Sequence[Found], settings: Settings, default_branch: str
+    ci: CiFile | None,
+    suites: Sequence[Found],
+    settings: Settings,
+    default_branch: str,
+    read_child: deployments.ReadChild = lambda includes: CiFile({}),
 ) -> Iterator[Finding]:
     if ci is None:
         yield Finding("component", "fault", f"There is no {FILE}.", _INIT)
@@ -56,11 +62,17 @@ def check_ci_file(
     for suite in suites:
         yield from _reports(ci, suite)
     yield from _workflow(ci, suites, default_branch)
+    for name in _in_the_way(ci, suites, default_branch, read_child, settings.gitlab.may_run):
+        text = f"`{name}` may deploy from flakefix's branches, so a fix would stay unverified or unproposed."
+        yield Finding("rules", "fault", text, deployments.REMEDY)
 
 
 def _component(ci: CiFile, suites: Sequence[Found], settings: Settings) -> Iterator[Finding]:
     if not ci.components:
         yield Finding("component", "unchecked" if ci.unseen else "fault", f"{FILE} does not include it.", _INIT)
+    if any(re.search(r"\$\{?CI_PROJECT_(ROOT_)?NAMESPACE", str(each.get("component"))) for each in ci.includes):
+        text = "An include names its group by a variable, which differs in a fork. No pipeline can run there."
+        yield Finding("component", "warning", text, "Write the group's path out.")
     lines = {job.name: job.line for suite in suites for job in suite.jobs}
     names, suffixes = [suite.name for suite in settings.suites], [each.get("suffix", "") for each in ci.components]
     for inputs, suffix in zip(ci.components, suffixes, strict=True):
@@ -74,9 +86,16 @@ def _component(ci: CiFile, suites: Sequence[Found], settings: Settings) -> Itera
         elif name and job is None:
             text = f"Found no job `{name}`."
             yield Finding("component", "unchecked" if ci.unseen else "fault", text, "Correct the input `test_job`.")
-        elif job and job.get("parallel") and "parallel" not in own:
-            text = f"`{name}` is parallel, so flakefix's jobs would be too."
-            yield Finding("component", "warning", text, f"Add `.flakefix{suffix}: {{parallel: null}}` to {FILE}.")
+        elif job and (keyword := next((key for key in ("run", "trigger") if key in job), None)):
+            text = f"`{name}` has `{keyword}`, which `extends` cannot drop. GitLab would refuse every pipeline."
+            remedy = f"Leave out `test_job`, and give `.flakefix{suffix}` the tests' image and services yourself."
+            yield Finding("component", "fault", text, remedy)
+        elif job and parallel.too_many(job) and "needs" not in table(ci.config.get(f"flakefix:auto{suffix}")):
+            text = f"`{name}` makes more jobs than one job may need. GitLab would refuse the pipeline."
+            yield Finding("component", "fault", text, f"Add `flakefix:auto{suffix}: {{needs: null}}` to {FILE}.")
+        elif job and (unset := parallel.first_combination(job).keys() - table(own.get("variables")).keys()):
+            text = f"flakefix runs one copy of `{name}`, which has no value for {', '.join(sorted(unset))}."
+            yield Finding("component", "warning", text, _INIT)
         elif line and line.setup and not inputs.get("setup"):
             text = f"The script of `{name}` prepares its tests, and flakefix borrows only before_script."
             yield Finding("component", "warning", text, "Move those lines there, or copy them to the input `setup`.")
@@ -112,8 +131,18 @@ def _workflow(ci: CiFile, suites: Sequence[Found], default_branch: str) -> Itera
             yield Finding("rules", "unchecked", f"Only GitLab can tell if `{job.name}` runs on our branches.", remedy)
         else:
             yield Finding("rules", "fault", f"`{job.name}` does not run on our branches, to verify a fix.", remedy)
-    for name in deployments.on_our_branches(ci, default_branch):
-        yield Finding("rules", "warning", f"`{name}` looks like a deployment, and may run on our branches.", _INIT)
     if table(table(ci.config.get("workflow")).get("auto_cancel")).get("on_job_failure") == "all":
         remedy = "Set workflow:auto_cancel:on_job_failure to `none`, at least in the default branch's rule."
         yield Finding("rules", "warning", "A failure cancels the whole pipeline, and flakefix:auto with it.", remedy)
+
+
+def _in_the_way(
+    ci: CiFile, suites: Sequence[Found], default_branch: str, read_child: deployments.ReadChild, allowed: Sequence[str]
+) -> list[str]:
+    """The deployments of a merge request's pipeline; and of the others, if each one that has the tests has some."""
+    tests = [job.config for suite in suites for job in suite.jobs]
+    occasions = [rules.Occasion(each, default_branch, request=each == rules.REQUEST) for each in rules.ROUTES]
+    found = [(each, deployments.in_pipeline(ci, [each], read_child, allowed)) for each in occasions]
+    useful = [names for each, names in found if not tests or any(rules.starts(ci, x, each) is not False for x in tests)]
+    blocking = [*(names for each, names in found if each.request), *(useful if all(useful) else ())]
+    return list(dict.fromkeys(name for names in blocking for name in names))

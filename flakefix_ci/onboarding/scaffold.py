@@ -11,8 +11,9 @@ from pathlib import Path
 from flakefix_ci import __version__, config
 from flakefix_ci.domain.text import printable
 from flakefix_ci.hosts.gitlab import deployments, rules
-from flakefix_ci.hosts.gitlab.ci_file import COMPONENT, CiFile, Table, items, merged, table
+from flakefix_ci.hosts.gitlab.ci_file import COMPONENT, CiFile, Table, items, merged
 from flakefix_ci.hosts.gitlab.ci_yaml import dump
+from flakefix_ci.onboarding import parallel
 from flakefix_ci.onboarding.job_script import TestLine
 from flakefix_ci.onboarding.survey import Found, TestJob, report_changes
 
@@ -93,8 +94,10 @@ def _changes(suites: Sequence[Found], ci: CiFile, project: str, default_branch: 
                 notes.insert(0, "Merge into this job, so that its report is kept and shows retries.")
             if changes:
                 yield " ".join(filter(None, notes)), {job.name: changes}
-        if (alone := single_copy(suite.jobs[0].config)) and f".flakefix{suffix}" not in ci.config:
-            yield "The test job is parallel, and flakefix needs one copy of it.", {f".flakefix{suffix}": alone}
+        if (first := parallel.first_combination(suite.jobs[0].config)) and f".flakefix{suffix}" not in ci.config:
+            yield "flakefix runs one combination of the matrix.", {f".flakefix{suffix}": {"variables": first}}
+        if parallel.too_many(suite.jobs[0].config) and f"flakefix:auto{suffix}" not in ci.config:
+            yield "One job may need at most 50 others.", {f"flakefix:auto{suffix}": {"needs": None}}
     for name, config_ in deployments.on_our_branches(ci, default_branch).items():
         yield "Merge into this job, to keep it off flakefix's branches.", {name: _kept_off(config_)}
 
@@ -110,15 +113,6 @@ def _include(suite: Found, suffix: str, project: str) -> Table:
     }
     given = {name: value for name, value in inputs.items() if value}
     return {"component": f"$CI_SERVER_FQDN/{project}/{COMPONENT}@{__version__}", "inputs": given}
-
-
-def single_copy(job: Table) -> Table:
-    """What turns a `parallel` job into one job: for a matrix, its first combination."""
-    if not (parallel := job.get("parallel")):
-        return {}
-    first = table(next(iter(items(table(parallel).get("matrix"))), None))
-    variables = {name: str(items(values)[0]) for name, values in first.items() if items(values)}
-    return {"parallel": None, **({"variables": variables} if variables else {})}
 
 
 def _kept_off(job: Table) -> Table:

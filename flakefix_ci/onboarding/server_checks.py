@@ -17,12 +17,13 @@ from flakefix_ci.hosts.gitlab.rules import BRANCH
 from flakefix_ci.onboarding.checks import Finding
 
 ENVIRONMENT = "flakefix"
+OLDEST = (17, 0)
 _SECRETS = (TOKEN_VARIABLE, "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _DEVELOPER = 30
 _NOTICE_DAYS = 30
 _READS = (Rule("GET", r"variables|protected_branches|pipeline_schedules|members/all/\d+"),)
 _HIDE = f"In Settings > CI/CD > Variables, mask and protect it, and scope it to the environment `{ENVIRONMENT}`."
-_NEW_TOKEN = "Make a token with the scopes `api` and `write_repository`, and the Developer role."
+NEW_TOKEN = "Make a token with the scopes `api` and `write_repository`, and the Developer role."
 
 
 def locate(environ: Mapping[str, str], origin: str | None, server: str | None) -> Context:
@@ -42,11 +43,32 @@ def locate(environ: Mapping[str, str], origin: str | None, server: str | None) -
     return Context.of({**names, **kept, "CI_PIPELINE_ID": "0", "CI_DEFAULT_BRANCH": "main"})
 
 
+def is_gitlab(context: Context) -> bool:
+    """A remote may be anybody's, so it must first refuse a stranger in GitLab's words."""
+    if context.pipeline:
+        return True
+    try:
+        Client(replace(context, token=""), read_only=True).api.get("/version")
+    except ApiError as error:
+        if not error.status or error.status == 495:
+            raise
+        return (error.status, error.reason) == (401, "401 Unauthorized")
+    return False
+
+
+def server_version(client: Client) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", client.api.get("/version")["version"])[:2]))
+
+
 class Server:
     def __init__(self, context: Context, environ: Mapping[str, str]) -> None:
         self._context, self._environ = context, environ
         self._client = Client(context, read_only=True, also=_READS)
+        self.client: Client | None = None
+        """Once the token is known to work."""
         self.default_branch: str | None = None
+        self.version: tuple[int, ...] = ()
+        self.scheduled = False
         self.variables: list[dict[str, Any]] | None = None
         """The project's CI/CD variables, if the token may list them."""
 
@@ -56,7 +78,7 @@ class Server:
             yield Finding("token", "fault", f"{TOKEN_VARIABLE} is not set, so GitLab was not asked.", remedy)
             return
         try:
-            if not self._is_gitlab():
+            if not is_gitlab(self._context):
                 text = f"{self._context.server} does not answer as GitLab does, so the token was not sent."
                 yield Finding("token", "fault", text, "Name your GitLab with --server URL.")
                 return
@@ -67,7 +89,9 @@ class Server:
             return
         self.default_branch = project["default_branch"]
         self._client = Client(replace(self._context, project=str(project["id"])), read_only=True, also=_READS)
+        self.client = self._client
         steps: list[tuple[str, Callable[[], Iterator[Finding]]]] = [
+            ("version", self._version),
             ("token", self._role),
             ("exposure", self._exposure),
             ("branches", self._branches),
@@ -80,17 +104,11 @@ class Server:
             except ApiError as error:
                 yield Finding(topic, "unchecked", str(error))
 
-    def _is_gitlab(self) -> bool:
-        """A remote may be anybody's, so it must first refuse a stranger in GitLab's words."""
-        if self._context.pipeline:
-            return True
-        try:
-            Client(replace(self._context, token=""), read_only=True).api.get("/version")
-        except ApiError as error:
-            if not error.status or error.status == 495:
-                raise
-            return (error.status, error.reason) == (401, "401 Unauthorized")
-        return False
+    def _version(self) -> Iterator[Finding]:
+        self.version = server_version(self._client)
+        if self.version < OLDEST:
+            text = f"This is GitLab {'.'.join(map(str, self.version))}, and components came with {OLDEST[0]}.0."
+            yield Finding("version", "fault", text, "Upgrade GitLab. `flakefix fix` works without it.")
 
     def _token(self) -> Iterator[Finding]:
         token = self._client.api.get("/personal_access_tokens/self")
@@ -98,7 +116,7 @@ class Server:
         # `api` lets git push too, for a personal token. Other kinds need `write_repository`.
         if missing := [scope for scope in ("api", "write_repository") if scope not in scopes]:
             text = f"It lacks the scope {' and '.join(missing)}."
-            yield Finding("token", "fault" if "api" in missing else "warning", text, _NEW_TOKEN)
+            yield Finding("token", "fault" if "api" in missing else "warning", text, NEW_TOKEN)
         elif expires and (date.fromisoformat(expires) - date.today()).days < _NOTICE_DAYS:
             yield Finding("token", "warning", f"It expires on {expires}.", f"Rotate it, and update {TOKEN_VARIABLE}.")
         else:
@@ -163,10 +181,11 @@ class Server:
             yield Finding("reports", "warning", f"Pipeline {pipeline.id} holds no JUnit report.", remedy)
 
     def _schedule(self) -> Iterator[Finding]:
-        if any(each["active"] for each in self._client.api.pages("pipeline_schedules")):
+        self.scheduled = any(each["active"] for each in self._client.api.pages("pipeline_schedules"))
+        if self.scheduled:
             yield Finding("nightly", "ok", "The project has an active schedule.")
         else:
-            remedy = "Add one for the default branch in Build > Pipeline schedules."
+            remedy = "Run `flakefix init --apply`, or add one for the default branch in Build > Pipeline schedules."
             yield Finding("nightly", "warning", "No schedule is active, so flakefix:nightly never runs.", remedy)
 
 

@@ -40,7 +40,7 @@ def run_init(tmp_path, monkeypatch):
 def follow(root, lines):
     """Merge the lines in, as the user is told to. Afterwards the file is valid, and doctor has no complaint."""
     config = merged(yaml.safe_load((root / CI).read_text()) if (root / CI).exists() else {}, lines)
-    (root / CI).write_text(yaml.safe_dump(config))
+    (root / CI).write_text(yaml.safe_dump(config).replace("$CI_PROJECT_ROOT_NAMESPACE", "acme"))  # No origin.
     assert schema_errors(config) == []
     ci = CiFile.read(root)
     findings = check_ci_file(ci, survey(root, Repository.open(root).working_files(), ci), load_settings(root), "main")
@@ -153,7 +153,7 @@ def test_a_monorepo_gets_a_suite_and_an_include_for_each_part(run_init, tmp_path
             "suffix": ":api",
         },
     }
-    assert lines[".flakefix:api"] == {"parallel": None, "variables": {"PYTHON": "3.12"}}
+    assert lines[".flakefix:api"] == {"variables": {"PYTHON": "3.12"}}
     assert lines["worker"]["artifacts"]["reports"] == {"junit": ["worker/junit.xml"]}
     follow(tmp_path, lines)
 

@@ -36,19 +36,19 @@ class CiFile:
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """Of a text in which GitLab has already resolved all that."""
+        """Of one document, as it stands. None if that is not valid."""
         try:
-            return cls(table(_Resolver({}).copy(yaml.load(text, _Loader))))
+            return cls(table(_Resolver({}).copy(yaml.load(text, _Loader), keep_references=True)))
         except (yaml.YAMLError, ValueError, RecursionError, UsageError):
             return None
 
     @classmethod
-    def read(cls, root: Path, file: str = FILE) -> Self | None:
-        if not (root / file).exists():
+    def read(cls, root: Path) -> Self | None:
+        if not (root / FILE).exists():
             return None
         try:
             includes: list[Table] = []
-            config = _Resolver(_load(root, root / file, includes, set())).resolve()
+            config = _Resolver(_load(root, root / FILE, includes, set())).resolve()
         except RecursionError:
             raise UsageError(
                 f"{FILE} refers to itself, or nests too deeply. Check it in the pipeline editor."
@@ -71,6 +71,10 @@ class CiFile:
     def variables(self, job: Table) -> dict[str, str]:
         given = table(self.config.get("variables")) | table(job.get("variables"))
         return {name: str(each.get("value", "") if isinstance(each, dict) else each) for name, each in given.items()}
+
+
+def is_our_job(name: str) -> bool:
+    return name.startswith(("flakefix:", "fix flaky"))
 
 
 def table(value: object) -> Table:

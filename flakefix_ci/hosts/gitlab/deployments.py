@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from flakefix_ci.hosts.gitlab.ci_file import CiFile, Table, items, table
+from flakefix_ci.hosts.gitlab.ci_file import CiFile, Table, is_our_job, items, table
 from flakefix_ci.hosts.gitlab.rules import Occasion, runs_on_our_branch, starts
 
 REMEDY = (
@@ -41,7 +41,7 @@ def deploys(name: str, job: Table) -> bool:
 
 def on_our_branches(ci: CiFile, default_branch: str) -> dict[str, Table]:
     """Those that may start in any kind of pipeline that we can have. It looks into no child pipeline."""
-    found = {name: job for name, job in ci.jobs.items() if deploys(name, job) and not _is_ours(name)}
+    found = {name: job for name, job in ci.jobs.items() if deploys(name, job) and not is_our_job(name)}
     return {name: job for name, job in found.items() if runs_on_our_branch(ci, job, default_branch) is not False}
 
 
@@ -56,7 +56,7 @@ def in_pipeline(
 
     def search(ci: CiFile, occasions: Sequence[Occasion], depth: int) -> Iterator[str]:
         for name, job in ci.jobs.items():
-            if _is_ours(name) or any(name == each or fnmatchcase(name, each) for each in allowed):
+            if is_our_job(name) or any(name == each or fnmatchcase(name, each) for each in allowed):
                 continue
             includes = items(table(job.get("trigger")).get("include"))
             if not (deploys(name, job) or includes):
@@ -76,14 +76,18 @@ def in_pipeline(
     return list(dict.fromkeys(search(ci, occasions, 0)))
 
 
+def is_copy(name: str, original: str) -> bool:
+    """Whether it is that job, or one that `parallel` makes of it."""
+    return bool(re.fullmatch(rf"{re.escape(original)}( \d+/\d+|: \[.*)?", name))
+
+
 def _may_start(ci: CiFile, name: str, occasion: Occasion, simulated: Mapping[str, str] | None) -> bool:
     """GitLab knows every variable and file, but answers only for a push. So our own reading covers the difference."""
     job = ci.jobs[name]
     answer = starts(ci, job, occasion)
     if simulated is None or occasion.request:
         return answer is not False
-    copies = (when for each, when in simulated.items() if re.fullmatch(rf"{re.escape(name)}( \d+/\d+|: \[.*)?", each))
-    listed = any(when != "manual" for when in copies)
+    listed = any(when != "manual" for each, when in simulated.items() if is_copy(each, name))
     if not _minds_the_source(ci, job):
         return listed
     return answer is not False or (listed and starts(ci, job, replace(occasion, source="push")) is False)
@@ -92,7 +96,3 @@ def _may_start(ci: CiFile, name: str, occasion: Occasion, simulated: Mapping[str
 def _minds_the_source(ci: CiFile, job: Table) -> bool:
     conditions = [job.get("rules"), job.get("only"), job.get("except"), ci.config.get("workflow")]
     return bool(re.search(r"CI_PIPELINE_(SOURCE|TRIGGERED)|'(pushes|pipelines|api)'", str(conditions)))
-
-
-def _is_ours(name: str) -> bool:
-    return name.startswith(("flakefix:", "fix flaky"))

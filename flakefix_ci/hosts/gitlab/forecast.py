@@ -1,17 +1,16 @@
 """What a pipeline of our branch would deploy, asked before one is started and before a merge request is opened."""
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.hosts.gitlab import deployments
 from flakefix_ci.hosts.gitlab.ci_file import CiFile
 from flakefix_ci.hosts.gitlab.client import Client
-from flakefix_ci.hosts.gitlab.lint import Lint, lint_text, simulate_push
+from flakefix_ci.hosts.gitlab.lint import Lint, lint_child, simulate_push
 from flakefix_ci.hosts.gitlab.rules import REQUEST, Occasion
 
 _SAME_ON_EVERY_BRANCH = ("CI_PROJECT_", "CI_SERVER_", "CI_REGISTRY")
@@ -38,7 +37,8 @@ class Forecast:
         shared = {name: value for name, value in os.environ.items() if name.startswith(_SAME_ON_EVERY_BRANCH)}
         own = {name: value for name, value in os.environ.items() if not name.startswith("CI_")}
         occasions = [replace(bare, settings=shared), replace(bare, settings=shared | own)]
-        found = deployments.in_pipeline(self._ci, occasions, self._child, self._allowed, self._lint.jobs)
+        read_child = partial(lint_child, self._client)
+        found = deployments.in_pipeline(self._ci, occasions, read_child, self._allowed, self._lint.jobs)
         if not found:
             return ""
         return f"A pipeline would start jobs that may deploy: {', '.join(found[:_MOST_NAMED])}. {deployments.REMEDY}"
@@ -66,6 +66,3 @@ class Forecast:
         except UsageError:
             return None
         return own if own and not own.unseen else None
-
-    def _child(self, includes: list[object]) -> CiFile | None:
-        return lint_text(self._client, json.dumps({"include": includes})).ci

@@ -1,5 +1,6 @@
 """GitLab's own reading of a CI configuration, as the token's user."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -43,6 +44,11 @@ def lint_text(client: Client, text: str, branch: str = "") -> Lint:
     """With a branch, it simulates a push to it. Otherwise local includes are the default branch's."""
     options = {"dry_run": True, "include_jobs": True, "ref": branch} if branch else {}
     return Lint.of(client.api.write("POST", "ci/lint", {"content": text, **options}), simulated=bool(branch))
+
+
+def lint_child(client: Client, includes: list[object]) -> CiFile | None:
+    """The configuration that a trigger job's includes make."""
+    return lint_text(client, json.dumps({"include": includes})).ci
 
 
 def simulate_push(client: Client, branch: str, commit: str) -> Lint:

@@ -40,6 +40,8 @@ class Rule:
     """The names that a write's body may hold."""
     reads: bool = False
     """Whether it changes nothing, although it is no GET."""
+    any_branch: bool = False
+    """Whether it may name a branch that is not ours."""
 
 
 _TEXT = "title description labels"
@@ -50,7 +52,7 @@ ALLOWLIST = (
     Rule("GET", r"repository/(compare|branches/[^/]+|commits/[^/]+)"),
     Rule("GET", r"(merge_requests|issues)(/\d+(/(notes|pipelines|diffs))?)?"),
     Rule("GET", r"ci/lint"),
-    Rule("POST", r"ci/lint", "content dry_run include_jobs ref", reads=True),
+    Rule("POST", r"ci/lint", "content dry_run include_jobs ref", reads=True, any_branch=True),
     Rule("GET", r"packages(/generic/flakefix[\w.-]*/[^/]+/[^/]+)?"),
     Rule("POST", r"trigger/pipeline", "ref token"),
     Rule("POST", r"pipeline", "ref"),
@@ -187,8 +189,7 @@ class Transport:
             for rule in self._rules
             if rule.method == method and re.fullmatch(rule.path, path) and set(body) <= set(rule.fields.split())
         ]
-        # A schedule is of the default branch, and starts nothing yet.
-        anywhere = path == "pipeline_schedules" or any(rule.reads for rule in listed)
+        anywhere = any(rule.any_branch for rule in listed)
         branches = [str(body[name]) for name in ("ref", "branch", "source_branch") if name in body and not anywhere]
         escapes = ".." in unquote(path).split("/") or re.search(r"[?#\\]", path)
         if not listed or escapes or not all(branch.startswith(BRANCH_PREFIX) for branch in branches):

@@ -33,6 +33,7 @@ Switches, attributes that are also keywords of GitLab():
     private_submodule   nor a submodule, so each job that runs as that user fails
     preparation         a new merge request answers 405 to writes until it has been read this often
     pipelines_throttled so many more branch pipelines are refused by the rate limit
+    visibilities        of the project, and of its copy of flakefix-ci
     free                the Free tier, which keeps one reviewer
     merged_yaml         the CI file that CI Lint reads, in place of the repository's
     max_per_page        lower it to force pagination

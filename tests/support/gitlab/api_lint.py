@@ -3,10 +3,17 @@
 import yaml
 
 from tests.support.gitlab import configuration
-from tests.support.gitlab.model import DEVELOPER, MAINTAINER, Response
+from tests.support.gitlab.model import DEVELOPER, MAINTAINER, Refusal, Response
 from tests.support.gitlab.routing import flag, required, route
 
 COPY = "acme/flakefix-ci"
+
+
+@route("GET", "/projects/acme%2Fflakefix-ci")
+def get_copy(gitlab, request):
+    if gitlab.private_component and request.token.user is gitlab.bot:
+        raise Refusal(404, "404 Project Not Found")
+    return {"path_with_namespace": COPY, "visibility": gitlab.visibilities[1]}
 
 
 def _described(gitlab, specs, workflow=None):

@@ -37,7 +37,7 @@ def get_project(gitlab, request):
         "id": gitlab.id,
         "path_with_namespace": gitlab.path,
         "default_branch": gitlab.default_branch,
-        "visibility": "private",
+        "visibility": gitlab.visibilities[0],
         "web_url": gitlab.web_url,
         "http_url_to_repo": f"{gitlab.web_url}.git",
         "issues_enabled": True,

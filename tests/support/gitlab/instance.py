@@ -56,6 +56,7 @@ class GitLab:
     private_submodule = False
     preparation = 0
     free = False
+    visibilities = ("private", "internal")
     pipelines_throttled = 0
 
     def __init__(self, folder, files=None, jobs=None, *, tls=False, **switches):
