@@ -14,6 +14,7 @@ LeakKind = Literal[
     "import",  # an entry of sys.modules
     "logger",
     "file",
+    "page",  # the storage, cookies or document of a simulated browser
     "setting",  # a process-wide value behind a getter and a setter, such as the working directory
 ]
 

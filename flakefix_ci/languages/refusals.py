@@ -14,6 +14,7 @@ _KNOWN = {
     "python -m unittest": "nose2|nosetests|trial|stestr|testr|green|zope-testrunner",
     "bundle exec rspec": "parallel_rspec|turbo_tests|knapsack_pro|flatware",
     "bundle exec rake test": "parallel_test",
+    "npm test --workspaces": "lerna|nx|rush",
     "go test ./...": "ginkgo|richgo",
     "": "ava|tap|tape|uvu|jasmine|karma|cypress|qunit|wdio|web-test-runner|(ng|bun|deno) test|behave|robot|cucumber"
     "|cucumber-js|cargo|dotnet|phpunit|pest|artisan|(mix|swift|dart|flutter|lein) test|sbt|bazel|bazelisk|ctest|ant",

@@ -1,4 +1,4 @@
-"""The real Jest, Vitest and Playwright Test, installed once from npm into a cache."""
+"""The real Jest, Vitest, Mocha and Playwright Test, installed once from npm into a cache."""
 
 import contextlib
 import fcntl
@@ -18,7 +18,7 @@ from flakefix_ci.workspace import Repository, Sandbox
 from tests.support.projects import make_project
 from tests.support.tools import require
 
-PACKAGES = ("jest@30", "vitest@4", "@playwright/test@1", "jest-junit@16")
+PACKAGES = ("jest@30", "vitest@4", "@playwright/test@1", "jest-junit@16", "mocha@12", "jsdom@25")
 
 
 @functools.cache
@@ -38,7 +38,7 @@ def install():
 
 def node_project(folder, files, **manifest):
     """A repository with the runners in its ignored node_modules."""
-    installed = require(shutil.which("node") and install(), "Node.js with Jest, Vitest and Playwright Test")
+    installed = require(shutil.which("node") and install(), "Node.js with Jest, Vitest, Mocha and Playwright Test")
     package = json.dumps({"name": "shop", "private": True, **manifest})
     repo = make_project(folder, {"package.json": package, ".gitignore": "node_modules\n", **files})
     (repo / "node_modules").mkdir()

@@ -1,11 +1,24 @@
-"""JavaScript and TypeScript, with Vitest, Jest and Playwright."""
+"""JavaScript and TypeScript, with Vitest, Jest, Playwright, Mocha and Node's own runner."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from flakefix_ci.languages.common.language import Language, Toolchain
-from flakefix_ci.languages.javascript.scripts import expand, manifest
+from flakefix_ci.languages.javascript.scripts import expand, manager_of, manifest
+from flakefix_ci.languages.javascript.workspaces import spread_of
+
+_INSTALLS = {
+    "pnpm": ["corepack enable", "pnpm install --frozen-lockfile"],
+    "yarn": ["corepack enable", "yarn install --frozen-lockfile"],
+}
+_IN_TEST_FOLDERS = r"([._-](test|spec)|(^|/)tests?(/.*)?)\.[cm]?[jt]sx?$"
+_EXECUTORS = {"pnpm": "pnpm exec", "yarn": "yarn"}
+
+
+def runner_in(words: Sequence[str]) -> Toolchain | None:
+    found = (each for start in range(len(words)) for each in LANGUAGE.toolchains if each.starts(words[start:]))
+    return next(found, None)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -18,14 +31,35 @@ class _Package(Toolchain):
     install: str = "npm ci"
 
     def is_used_in(self, folder: Path) -> bool:
+        if not self.packages:
+            return runner_in(expand(("npm", "test"), folder)) is self
         lists = (manifest(folder).get(kind) for kind in ("devDependencies", "dependencies"))
         return any(name in each for each in lists if isinstance(each, dict) for name in self.packages)
 
+    def usual_command(self, folder: Path) -> str:
+        manager, script = manager_of(folder), expand(("npm", "test"), folder)
+        # Mocha and Node learn from the script where the tests are.
+        if spread_of(script) or (self.name in ("mocha", "node-test") and runner_in(script) is self):
+            return f"{manager} test"
+        return self.command.replace("npx", _EXECUTORS.get(manager, "npx"))
+
+    def new_job(self, folder: Path) -> tuple[list[str], str]:
+        lines, command = super().new_job(folder)
+        if (manager := manager_of(folder)) in _INSTALLS:
+            lines = [*_INSTALLS[manager], *lines[0].replace("npx", _EXECUTORS[manager]).split(" && ")[1:]]
+        return lines, command
+
     def local_command(self, folder: Path) -> Sequence[str]:
         script = expand(("npm", "test"), folder)
-        if any(toolchain.is_program(word) for toolchain in LANGUAGE.toolchains for word in script):
+        if runner_in(script) or spread_of(script):
             return ("npm", "test")
-        return super().local_command(folder)
+        return self.command.split() if self.is_used_in(folder) else ()
+
+
+class _NodeTest(_Package):
+    def reporting(self, command: str, has_report: bool) -> str:
+        """Node takes all that follows a file for a file, and a script may name one."""
+        return command if has_report else f'NODE_OPTIONS="{self.flags}" {command}'
 
 
 LANGUAGE = Language(
@@ -64,9 +98,30 @@ LANGUAGE = Language(
             report_variable="PLAYWRIGHT_JUNIT_OUTPUT_NAME",
             variables={"PLAYWRIGHT_JUNIT_INCLUDE_RETRIES": "1"},
         ),
+        _Package(
+            name="mocha",
+            adapter=f"{__name__}.mocha:Mocha",
+            programs=("mocha", "_mocha", "ts-mocha"),
+            packages=("mocha",),
+            tests=_IN_TEST_FOLDERS,
+            command="npx mocha",
+            flags="--reporter=xunit --reporter-option=output=junit.xml",
+        ),
+        _NodeTest(
+            name="node-test",
+            adapter=f"{__name__}.node_test:NodeTest",
+            programs=(),
+            phrase=r"(node|tsx) (\S+ )*--test",
+            packages=(),
+            tests=_IN_TEST_FOLDERS,
+            command="node --test",
+            flags="--test-reporter=spec --test-reporter-destination=stdout "
+            "--test-reporter=junit --test-reporter-destination=junit.xml",
+        ),
     ),
     instrumenter=f"{__name__}.hooks:JavaScriptHooks",
     rules=dict.fromkeys((".js", ".jsx", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx"), f"{__name__}.dialect:RULES"),
     editor=f"{__name__}.edits:JavaScriptEditor",
     unwrap=expand,
+    spread=f"{__name__}.packages:spread",
 )

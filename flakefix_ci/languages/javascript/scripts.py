@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from flakefix_ci.domain.errors import UsageError
+from flakefix_ci.languages.javascript.workspaces import spread_of
 from flakefix_ci.workspace.launch import split_assignments
 
 _MANAGERS = ("npm", "yarn", "pnpm", "bun")
+_SIGNS = {"pnpm-lock.yaml": "pnpm", "pnpm-workspace.yaml": "pnpm", "yarn.lock": "yarn", "package-lock.json": "npm"}
 _QUIET = ("-s", "--silent")
 _MOST_HOPS = 5
 
@@ -24,11 +26,22 @@ def manifest(folder: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not a JSON object: {error}. Correct it.") from error
 
 
+def manager_of(folder: Path) -> str:
+    """The package manager of the folder's project, or of the workspace around it."""
+    for each in (folder, *folder.parents):
+        named = str(manifest(each).get("packageManager", "")).partition("@")[0]
+        if found := named or next((name for file, name in _SIGNS.items() if (each / file).exists()), ""):
+            return found
+        if (each / ".git").exists():
+            break
+    return "npm"
+
+
 def expand(command: Sequence[str], folder: Path) -> list[str]:
     """The last command of the script that `command` runs, with the arguments passed on. Otherwise, `command`."""
     variables, words = split_assignments(command)
     for _ in range(_MOST_HOPS):
-        if not words or os.path.basename(words[0]) not in _MANAGERS:
+        if not words or os.path.basename(words[0]) not in _MANAGERS or spread_of(words):
             break
         name, *arguments = [word for word in words[1:] if word not in (*_QUIET, "--")] or [""]
         if name in ("run", "run-script") and arguments:

@@ -4,6 +4,7 @@ import itertools
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from tree_sitter import Node
 
@@ -17,6 +18,10 @@ _MOST_CANDIDATES = 12
 _ENDINGS = ("", ".ts", ".tsx", ".js", ".jsx", ".mjs", ".cjs", "/index.ts", "/index.js")
 _RESETTER = re.compile(r"\b_*(?:reset|clear)\w*(?=\s*(?:=\s*)?\(\s*\))")
 _REMAKEABLE = ("new_expression", "call_expression", "object", "array")
+_DOUBLES = (
+    (rb"\bsinon\.(stub|spy|mock|replace|useFakeTimers)\(", "sinon.restore();"),
+    (rb"(?<![.\w])mock\.(method|getter|setter|timers\.enable)\(", "mock.reset();"),
+)
 
 Candidate = tuple[str, Callable[[Source], None]]
 """What it resets, in words, and the change."""
@@ -26,21 +31,35 @@ def reset_shared_values(context: Context) -> Iterator[Patch]:
     target = context.target
     if not target.names:
         return
-    content = context.read(target.file) or b""
-    source = Source(target.file, content)
+    source = Source(target.file, context.read(target.file) or b"")
+    block = source.widest_block(context, target)
+    # In Mocha the polluter may be in another file.
+    polluter = next((context.inventory.by_id[test] for test in context.reproduction.culprits), target)
+    other = Source(polluter.file, context.read(polluter.file) or b"")
+    near = other.widest_block(context, polluter)
     candidates = itertools.chain(
-        _imported(context, source), _assigned(source), _own(context, source), _modules(context)
+        ((other, each) for each in _doubles(other, near)),
+        ((source, each) for each in _imported(context, source, block)),
+        ((other, each) for each in _assigned(other, near)),
+        ((source, each) for each in itertools.chain(_own(context, source), _modules(context, block))),
     )
-    for what, change in itertools.islice(candidates, _MOST_CANDIDATES):
-        changed = Source(target.file, content)
+    for original, (what, change) in itertools.islice(candidates, _MOST_CANDIDATES):
+        changed = Source(original.path, original.content)
         change(changed)
         reason = f"The tests share {what}. Resetting that between them makes the test pass."
         yield Patch(changed.edits(), f"Reset {what} between tests", reason, "reset-shared-value")
 
 
-def _before_each(line: str, needs: tuple[Import, str] | None = None) -> Callable[[Source], None]:
+def _doubles(source: Source, block: Node) -> Iterator[Candidate]:
+    """The probe cannot undo those of Sinon and of Node, as it does Jest's and Vitest's."""
+    for pattern, line in _DOUBLES:
+        if re.search(pattern, source.content):
+            yield "mocks", partial(Source.add_hook, block=block, hook="afterEach", body=[line])
+
+
+def _before_each(block: Node, line: str, needs: tuple[Import, str] | None = None) -> Callable[[Source], None]:
     def change(source: Source) -> None:
-        source.add_hook(source.root, "beforeEach", [line])
+        source.add_hook(block, "beforeEach", [line])
         if needs:
             source.add_names(needs[0], [needs[1]])
 
@@ -53,21 +72,21 @@ def _emptying(name: str, value: Node) -> str | None:
     return f"{name}.length = 0;" if text(value) == "[]" else None
 
 
-def _imported(context: Context, source: Source) -> Iterator[Candidate]:
+def _imported(context: Context, source: Source, block: Node) -> Iterator[Candidate]:
     """A module's own reset function, and the collections that it exports."""
     for each in source.imports:
         if module := _module(context, source.path, each.module):
             exported = _exports(module)
             for name in dict.fromkeys(_RESETTER.findall(text(module.root))):
                 if name in exported:
-                    yield f"the state of {each.module}", _before_each(f"{name}();", (each, name))
+                    yield f"the state of {each.module}", _before_each(block, f"{name}();", (each, name))
             for _, variable, value in declarations(module.root):
                 name = text(variable)
                 if name in exported and (line := _emptying(name, value)):
-                    yield name, _before_each(line, (each, name))
+                    yield name, _before_each(block, line, (each, name))
                 elif name in each.names and value.type in ("new_expression", "object"):
                     for method in dict.fromkeys(_RESETTER.findall(text(module.root))):
-                        yield name, _before_each(f"{name}.{method}();")
+                        yield name, _before_each(block, f"{name}.{method}();")
 
 
 def _module(context: Context, importer: str, specifier: str) -> Source | None:
@@ -89,7 +108,7 @@ def _exports(module: Source) -> set[str]:
     return names
 
 
-def _assigned(source: Source) -> Iterator[Candidate]:
+def _assigned(source: Source, block: Node) -> Iterator[Candidate]:
     """Properties of imported objects that a test assigns to, as in `settings.debug = true`."""
     imported = {name for each in source.imports for name in each.names}
     imported |= {text(name) for _, name, value in declarations(source.root) if text(value).startswith("require(")}
@@ -101,7 +120,7 @@ def _assigned(source: Source) -> Iterator[Candidate]:
             def change(changed: Source, place: str = place) -> None:
                 saved = saved_name(place.rpartition(".")[2], changed)
                 saving = [f"const {saved} = {place};"]
-                changed.add_hook(changed.root, "afterEach", [f"{place} = {saved};"], saving=saving)
+                changed.add_hook(block, "afterEach", [f"{place} = {saved};"], saving=saving)
 
             yield place, change
 
@@ -129,8 +148,9 @@ def _own(context: Context, source: Source) -> Iterator[Candidate]:
             yield name, change
 
 
-def _modules(context: Context) -> Iterator[Candidate]:
+def _modules(context: Context, block: Node) -> Iterator[Candidate]:
     """This helps only tests that load their modules themselves."""
-    if re.search(rb"^[ \t]+.*\b(require|import)\(", context.read(context.target.file) or b"", re.MULTILINE):
+    loads = re.search(rb"^[ \t]+.*\b(require|import)\(", context.read(context.target.file) or b"", re.MULTILINE)
+    if loads and context.inventory.packages & {"jest", "vitest"}:
         api = "vi" if "vitest" in context.inventory.packages else "jest"
-        yield "the loaded modules", _before_each(f"{api}.resetModules();")
+        yield "the loaded modules", _before_each(block, f"{api}.resetModules();")

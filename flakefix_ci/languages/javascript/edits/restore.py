@@ -22,10 +22,12 @@ def restore_leaks(context: Context) -> Iterator[Patch]:
     labels = " and ".join(leak.label for leak in leaks)
     who = f"“{polluter.id.partition('::')[2]}”" if len(context.reproduction.culprits) == 1 else "other tests"
     reason = f"The test fails after {who}. Undoing {labels} makes it pass there."
+    original = Source(polluter.file, content)
+    after_all = "afterAll" if context.inventory.packages & {"jest", "vitest"} else "after"
     # What a group sets up once for all its tests must last until the group ends.
-    for depth, block in enumerate(Source(polluter.file, content).blocks(polluter.names[:-1])):
+    places = [(block, after_all, "the group") for block in original.blocks(polluter.names[:-1])[1:]]
+    for block, hook, when in [(original.widest_block(context, polluter), "afterEach", "each test"), *places]:
         source = Source(polluter.file, content)
-        hook, when = ("afterAll", "the group") if depth else ("afterEach", "each test")
         steps = [_undoing(leak, api, source) for leak in leaks]
         body = dict.fromkeys(line for _, lines in steps for line in lines)
         source.add_hook(block, hook, list(body), saving=[line for lines, _ in steps for line in lines])
@@ -36,6 +38,8 @@ def _undoing(leak: Leak, api: str, source: Source) -> tuple[list[str], list[str]
     """The lines that save the state, and those that put it back."""
     if leak.kind in ("mock", "setting"):
         return [], [f"{api}.{leak.name}();"]
+    if leak.kind == "page":
+        return _clearing(leak.name, source)
     stub, unstub, owner = {
         "environment": ("stubEnv", "unstubAllEnvs", "process.env"),
         "attribute": ("stubGlobal", "unstubAllGlobals", "globalThis"),
@@ -48,6 +52,20 @@ def _undoing(leak: Leak, api: str, source: Source) -> tuple[list[str], list[str]
     if leak.kind == "environment":  # which would store the text "undefined"
         restore = [f"if ({saved} === undefined) delete {place};", f"else {place} = {saved};"]
     return [f"const {saved} = {place};"], restore
+
+
+def _clearing(piece: str, source: Source) -> tuple[list[str], list[str]]:
+    """A page starts empty. Where a set-up file has filled it, the proof rejects this."""
+    if piece == "cookie":
+        expiry = "document.cookie = `${cookie.split('=')[0]}=; max-age=0; path=/`;"
+        return [], ["for (const cookie of document.cookie.split('; ')) {", source.indent + expiry, "}"]
+    if piece == "location":
+        saved = saved_name("url", source)
+        return [f"const {saved} = window.location.href;"], [f"window.history.replaceState(null, '', {saved});"]
+    if piece.endswith("Attributes"):
+        element = f"document.{piece.removesuffix('Attributes')}"
+        return [], [f"{element}.getAttributeNames().forEach((name) => {element}.removeAttribute(name));"]
+    return [], [f"{piece}.clear();" if piece.endswith("Storage") else f"document.{piece}.replaceChildren();"]
 
 
 def saved_name(name: str, source: Source) -> str:

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
+from flakefix_ci.domain.edits import Context
+from flakefix_ci.domain.suites import Case
 from flakefix_ci.languages.common.editing import Text
 from flakefix_ci.languages.javascript.grammar import parse
 from flakefix_ci.syntax.parsing import descendants, text
 
 _WHY = "// Without this, what one test leaves behind can make another fail."
-_FRAMEWORKS = ("vitest", "@jest/globals")
-_TEST_CALL = re.compile(r"(describe|suite|test|it)\b")
+_FRAMEWORKS = ("vitest", "@jest/globals", "node:test", "mocha")
+_TEST_CALL = re.compile(r"(describe|context|suite|test|it)\b")
+_WHOLE_OF_NODES = re.compile(rb"""(?:import (\w+) from |(\w+) = require\()["']node:test["']""")
 
 
 def declarations(block: Node) -> Iterator[tuple[Node, Node, Node]]:
@@ -70,6 +73,10 @@ class Source(Text):
                     break
         return found
 
+    def widest_block(self, context: Context, case: Case) -> Node:
+        """The widest whose hooks reach only this file. In Mocha, one at the top would reach every file's tests."""
+        return self.blocks(case.names[:-1][:1] if "mocha" in context.inventory.packages else ())[-1]
+
     def unused_name(self, wanted: str) -> str:
         while re.search(rf"\b{re.escape(wanted)}\b".encode(), self.content):
             wanted += "Value"
@@ -106,11 +113,13 @@ class Source(Text):
             anchor = above
         before = self.content[: anchor.start_byte].rpartition(b"\n")[2].decode(errors="replace")
         margin = before if before.isspace() else ""
+        whole = _WHOLE_OF_NODES.search(self.content)
+        owner = f"{(whole[1] or whole[2]).decode()}." if whole else ""
         lines = [
             *saving,
             *([""] if saving else []),
             *([_WHY] if why else []),
-            f"{hook}(() => {{",
+            f"{owner}{hook}(() => {{",
             *(self.indent + line for line in body),
             "});",
             "",
@@ -120,7 +129,7 @@ class Source(Text):
         self.changes.append((anchor.start_byte, anchor.start_byte, addition))
         used = [hook, *(api for api in ("vi", "jest") if any(line.startswith(f"{api}.") for line in body))]
         frameworks = [each for each in self.imports if each.module in _FRAMEWORKS]
-        for framework in frameworks[:1]:
+        for framework in () if owner else frameworks[:1]:
             self.add_names(framework, [name for name in used if all(name not in each.names for each in frameworks)])
 
 

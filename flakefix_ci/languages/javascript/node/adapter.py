@@ -5,7 +5,6 @@ import math
 import os
 import re
 import shutil
-from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -59,9 +58,13 @@ class NodeRunner(CommandRunner):
         self._files_share_state = False
         self._reported: dict[str, list[str]] = {}
 
-    @abstractmethod
+    def share_packages(self, other: "NodeRunner") -> None:
+        """The runners of one workspace use the same links and builds."""
+        self._modules, self._outputs = other._modules, other._outputs
+
     def selection(self, cases: Sequence[Case], shuffle: int | None) -> list[str]:
-        """The runner's own arguments for running just these tests."""
+        """The runner's own arguments for running just these tests. Empty if none can go at the end of its command."""
+        return []
 
     def plan(self, request: Request, collect: bool) -> Record:
         """What this runner's part of the probe needs beside the common plan."""
@@ -261,9 +264,8 @@ class NodeRunner(CommandRunner):
             return None
         words = split_assignments(self.launcher.command)[1]
         separator = ["--"] if os.path.basename(words[0]) == "npm" and "--" not in words else []
-        return with_variables(
-            condition, [*self.launcher.command, *separator, *self.selection(cases, condition[SHUFFLE])]
-        )
+        selection = self.selection(cases, condition[SHUFFLE])
+        return with_variables(condition, [*self.launcher.command, *separator, *selection]) if selection else None
 
     def run_plain(self, command: list[str], timeout: float) -> bool:
         self._prepare(Limits(lambda _: timeout, timeout, math.inf))

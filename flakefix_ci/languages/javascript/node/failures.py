@@ -12,7 +12,9 @@ from flakefix_ci.languages.common.records import Frame, place, raised_at, source
 Error = Mapping[str, str]
 """As the probe sends it: `name`, `message`, `stack` and perhaps `diff`."""
 
-_TIMED_OUT = re.compile(r"(?:Error: )?(?:Exceeded timeout of \d|(?:Test|Hook) timed out in \d|Test timeout of \d)")
+_TIMED_OUT = re.compile(
+    r"(?:Error: )?(?:(?:Exceeded t|Test t|T)imeout of|(?:Test|Hook) timed out in|test timed out after) \d"
+)
 _MOST_DETAILS = 8000
 
 

@@ -1,7 +1,5 @@
 'use strict';
-const { emit, fromRoot, describeError } = require('./trial.cjs');
-
-const PATIENCE_MS = 2000;
+const { emit, fromRoot, describeError, endSoon } = require('./trial.cjs');
 
 module.exports = class Reporter {
   onTestResult(test, { testExecError }) {
@@ -9,7 +7,6 @@ module.exports = class Reporter {
   }
 
   onRunComplete() {
-    // A test that leaves a handle open would keep Jest waiting for ever.
-    setTimeout(() => process.exit(), PATIENCE_MS).unref();
+    endSoon();
   }
 };

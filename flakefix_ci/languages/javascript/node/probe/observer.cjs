@@ -1,4 +1,4 @@
-// Follows the tests of one realm, for Jest and Vitest alike.
+// Follows the tests of one realm, for any runner but Playwright.
 'use strict';
 const { plan, emit } = require('./trial.cjs');
 const { impose } = require('./surroundings.cjs');

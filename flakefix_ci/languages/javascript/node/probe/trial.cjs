@@ -6,7 +6,9 @@ const { relative } = require('node:path');
 const { inspect } = require('node:util');
 
 const plan = JSON.parse(readFileSync(process.env._FLAKEFIX_PLAN, 'utf8'));
+const PATIENCE_MS = 2000;
 const { stringify } = JSON;
+const { setTimeout } = globalThis; // a test may leave fake timers behind
 const ranks = new Map(plan.order?.map((id, index) => [id, index]));
 const times = new Map();
 for (const id of plan.order ?? []) times.set(id, (times.get(id) ?? 0) + 1);
@@ -48,8 +50,7 @@ function chooseFiles(found, pathOf) {
  * Names a file's tests, skips those that are not planned, and orders the rest. Returns each planned test's id.
  * A group stays together, as in any real run, so its `beforeAll` runs once.
  */
-function arrange(root, file, project, { children, title, copy }) {
-  const name = namer(file, project);
+function arrange(root, file, project, { children, title, copy }, name = namer(file, project)) {
   const ids = new Map();
   const visit = (node, names) => {
     const members = children(node);
@@ -94,4 +95,7 @@ function onRequire(change) {
   };
 }
 
-module.exports = { plan, ranks, emit, fromRoot, loading, describeError, namer, chooseFiles, arrange, script, onRequire };
+/** A test that leaves a handle open would keep its runner waiting for ever. */
+const endSoon = () => setTimeout(() => process.exit(), PATIENCE_MS).unref();
+
+module.exports = { endSoon, plan, ranks, emit, fromRoot, loading, describeError, namer, chooseFiles, arrange, script, onRequire };
