@@ -1,4 +1,4 @@
-"""Edits of RSpec examples."""
+"""Edits of RSpec's examples and Minitest's tests."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,19 +19,19 @@ _HOLDS = (
     (r"include\((.+)\)", "{subject}.include?({value})"),
     (r"be_(\w+)", "{subject}.{value}?"),
 )
-# What an example may leave behind, and the hook that undoes it.
+# What a test may leave behind, the line that saves it, and the line that undoes it.
 _LEAKS = (
-    (r"Timecop\.(?:freeze|travel|scale)\b(?![^\n]*(?:\bdo\b|\) *\{))()", ["after {{ Timecop.return }}"]),
-    (r"\b(?:travel_to|freeze_time)\b(?![^\n]*(?:\bdo\b|\) *\{))()", ["after {{ travel_back }}"]),
-    (
-        r"(ENV\[[^\]\n]+\]|\$\w+|\b[A-Z][\w:]*(?:\.\w+)+) =(?![=~])",
-        ["around do |example|", "\toriginal = {0}", "\texample.run", "ensure", "\t{0} = original", "end"],
-    ),
+    (r"Timecop\.(?:freeze|travel|scale)\b(?![^\n]*(?:\bdo\b|\) *\{))()", "", "Timecop.return"),
+    (r"\b(?:travel_to|freeze_time)\b(?![^\n]*(?:\bdo\b|\) *\{))()", "", "travel_back"),
+    (r"(ENV\[[^\]\n]+\]|\$\w+|\b[A-Z][\w:]*(?:\.\w+)+) =(?![=~])", "original = {0}", "{0} = original"),
     (
         r"(\b[A-Z][\w:]*(?:\.\w+)*)(?: <<|\[[^\]\n]+\] =(?![=~])|\.(?:push|merge!|delete|clear)\b)",
-        ["around do |example|", "\toriginal = {0}.dup", "\texample.run", "ensure", "\t{0}.replace(original)", "end"],
+        "original = {0}.dup",
+        "{0}.replace(original)",
     ),
+    (r"\b(Rails\.cache)\.(?:write|fetch|increment)\b", "", "{0}.clear"),
 )
+_ASSERTS = {"assert_equal": "{1} == {0}", "assert": "{0}", "refute": "!{0}", "assert_not": "!{0}"}
 
 
 class RubyEditor(TreeEditor):
@@ -44,20 +44,18 @@ class RubyEditor(TreeEditor):
         return f"“{super().test_name}”"
 
     def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
-        if not (found := _EXPECTATION.fullmatch(text(check))) or "\n" in found[0]:
-            return
-        for matcher, template in _HOLDS:
-            if matched := re.fullmatch(matcher, found[3]):
-                value = next(filter(None, matched.groups()), "")
-                holds = self.inlined(template.format(subject=operand(found[1]), value=value), between)
-                holds = holds if found[2] == "to" else f"!{operand(holds)}"
-                yield [f"deadline = Time.now + {DEADLINE}", f"sleep 0.01 until {holds} || Time.now > deadline"]
-                return
+        if "\n" not in text(check) and (holds := _condition(check)):
+            until = self.inlined(holds, between)
+            yield [f"deadline = Time.now + {DEADLINE}", f"sleep 0.01 until {until} || Time.now > deadline"]
 
     def compare_unordered(self, why: str) -> Iterator[Patch]:
         for source, node in self.failing_statement():
             changed = re.sub(r"\.to eql?\(\[(.*)\]\)$", r".to contain_exactly(\1)", text(node), flags=re.DOTALL)
-            source.replace(node, re.sub(r"\.to eql?\b", ".to match_array", changed))
+            if text(field(node, "method")) == "assert_equal":
+                for each in _arguments(node)[:2]:
+                    source.replace(each, f"{operand(text(each))}.sort")
+            else:
+                source.replace(node, re.sub(r"\.to eql?\b", ".to match_array", changed))
             yield self.patch(source, "ignore-order", f"Ignore the order of a result in {self.test_name}", why)
 
     def freeze_clock(self) -> Iterator[Patch]:
@@ -76,19 +74,58 @@ class RubyEditor(TreeEditor):
         """No probe names the state, so each write in the polluter's file that outlives an example is tried."""
         path = self.context.inventory.by_id[self.context.reproduction.culprits[0]].file
         code = (self.context.read(path) or b"").decode(errors="replace")
-        for pattern, hook in _LEAKS:
+        undo = self._undo_in_test if "minitest" in self.context.inventory.packages else self._undo_in_hook
+        for pattern, save, restore in _LEAKS:
             for place, write in list({each[1]: each for each in re.finditer(pattern, code)}.items())[:4]:
                 source = self.open(path)
-                node = self.statement_at(source, code.count("\n", 0, write.start()) + 1)
-                while node and not re.match(r"(before|it|specify|example|let|subject)\b", text(node)[:10]):
-                    node = node.parent
-                if node is None:
-                    continue
-                node = next((x for x in descendants(node) if x.type == "call"), node)
-                lines = [line.format(place) for line in hook]
-                if text(node).startswith("before"):
-                    source.add_after(node, lines if len(lines) == 1 else [])
-                    source.add_before(node, [] if len(lines) == 1 else [*lines, ""])
-                else:
-                    source.add_before(node, [*lines, ""])
-                yield self.patch(source, "restore-state", f"Restore {place or 'the clock'} after each example")
+                if node := self.statement_at(source, code.count("\n", 0, write.start()) + 1):
+                    undo(source, node, save.format(place), restore.format(place))
+                if source.changes:
+                    yield self.patch(source, "restore-state", f"Restore {place or 'the clock'} after each example")
+
+    def _undo_in_hook(self, source: Text, write: Node, save: str, restore: str) -> None:
+        if not (node := _enclosing(write, r"before|it|specify|example|let|subject")):
+            return
+        node = next((x for x in descendants(node) if x.type == "call"), node)
+        if save:
+            around = ["around do |example|", f"\t{save}", "\texample.run", "ensure", f"\t{restore}", "end"]
+            source.add_before(node, [*around, ""])
+        elif text(node).startswith("before"):
+            source.add_after(node, [f"after {{ {restore} }}"])
+        else:
+            source.add_before(node, [f"after {{ {restore} }}", ""])
+
+    def _undo_in_test(self, source: Text, write: Node, save: str, restore: str) -> None:
+        """Minitest has no hook that goes around a test."""
+        test = _enclosing(write, r"def test_\w+|test|it")
+        body = next((x for x in descendants(test) if x.type == "body_statement"), None) if test else None
+        if not test or not body or body.start_point.row == test.start_point.row:
+            return
+        source.add_before(body, [save] if save else [])
+        ensured = any(each.type == "ensure" for each in body.children)
+        lines = [*([] if ensured else ["ensure"]), source.indent + restore]
+        source.insert(body.end_byte, "".join(source.newline + source.margin(test) + line for line in lines))
+
+
+def _enclosing(node: Node | None, opening: str) -> Node | None:
+    while node and not (node.type in ("call", "method") and re.match(rf"({opening})\b", text(node)[:200])):
+        node = node.parent
+    return node
+
+
+def _arguments(call: Node) -> list[Node]:
+    listed = field(call, "arguments")
+    return listed.named_children if listed else []
+
+
+def _condition(check: Node) -> str:
+    """What an expectation or an assertion requires, as an expression."""
+    given = [operand(text(each)) for each in _arguments(check)]
+    if (template := _ASSERTS.get(text(field(check, "method")))) and len(given) >= template.count("{"):
+        return template.format(*given)
+    found = _EXPECTATION.fullmatch(text(check))
+    for matcher, template in _HOLDS:
+        if found and (matched := re.fullmatch(matcher, found[3])):
+            holds = template.format(subject=operand(found[1]), value=next(filter(None, matched.groups()), ""))
+            return holds if found[2] == "to" else f"!{operand(holds)}"
+    return ""

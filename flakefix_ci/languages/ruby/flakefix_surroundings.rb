@@ -13,7 +13,7 @@ module Flakefix
     class << self
       # The runner's own clock, sleeps and threads are left alone.
       def project?(callers)
-        callers.none? { |each| each.path.match?(%r{/(lib|\w+_ruby)/(rspec|bundler|rubygems)[/.]|/timeout\.rb}) }
+        callers.none? { |each| each.path.match?(%r{/(lib|\w+_ruby)/(rspec|minitest|bundler|rubygems)[/.]|/timeout\.rb}) }
       end
 
       # In some versions of Ruby, Time.now calls Time.new, so both are built on the real `new`.
