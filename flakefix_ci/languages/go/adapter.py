@@ -8,6 +8,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from flakefix_ci import process
@@ -27,7 +28,8 @@ from flakefix_ci.languages.common.runner import (
     with_variables,
 )
 from flakefix_ci.languages.common.steps import BUILD_SECONDS, in_turn, quoted, with_time_to_compile
-from flakefix_ci.languages.go.command import GoCommand
+from flakefix_ci.languages.go import wrapped
+from flakefix_ci.languages.go.command import GoCommand, is_direct
 from flakefix_ci.languages.go.events import Run, Stream, read_stream
 from flakefix_ci.languages.go.order import impose_order
 from flakefix_ci.process import Finished
@@ -68,7 +70,6 @@ class Go(CommandRunner):
 
     def __init__(self, launcher: Launcher) -> None:
         super().__init__(launcher)
-        self._command = GoCommand.of(launcher.argv())
         self._packages: dict[str, _Package] = {}
         self._tests: dict[str, tuple[str, str]] = {}
         """Each id's package and function."""
@@ -76,7 +77,23 @@ class Go(CommandRunner):
         self._seeds: dict[tuple[int, ...], int] = {}
         self._failed_below: set[str] = set()
 
+    @cached_property
+    def _command(self) -> GoCommand:
+        return GoCommand.of(self.launcher.argv())
+
+    def _see_through_wrapper(self, limits: Limits) -> None:
+        with self.scratch() as folder:
+            finished = self.execute(wrapped.standing_in(self.launcher, folder), limits, BUILD_SECONDS)
+            if not (inner := wrapped.unwrapped(self.launcher, folder)):
+                raise InfrastructureError(
+                    f"`{shlex.join(self.launcher.command)}` did not get as far as a `go test` from PATH. Give that "
+                    f"command itself, as in `-- go test ./...`. The output:\n{finished.output[-3000:].strip()}"
+                )
+        self.launcher = inner
+
     def collect(self, limits: Limits) -> Inventory:
+        if not is_direct(self.launcher.argv()):
+            self._see_through_wrapper(limits)
         command = self._command
         with self.scratch() as folder:
             listing = [command.go, "list", "-e", "-json", *command.build_flags, *command.packages]
@@ -317,7 +334,12 @@ class Go(CommandRunner):
     def plain_command(self, condition: Condition, inventory: Inventory) -> list[str] | None:
         tests = [self._tests[test] for test in condition.order if test != OUTSIDE]
         packages = {package for package, _ in tests}
-        if condition[CPU_LOAD] or len(packages) != 1 or len(set(tests)) > MOST_PLAIN_TESTS:
+        if (
+            condition[CPU_LOAD]
+            or not self.launcher.pasteable
+            or len(packages) != 1
+            or len(set(tests)) > MOST_PLAIN_TESTS
+        ):
             return None
         words = split_assignments(self.launcher.command)[1]
         command, package = GoCommand.of(words), packages.pop()

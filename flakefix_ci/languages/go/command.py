@@ -84,11 +84,20 @@ def _name(flag: str) -> str:
     return flag.lstrip("-").partition("=")[0].removeprefix("test.")
 
 
+def is_direct(words: Sequence[str]) -> bool:
+    """Whether the command is `go test` or gotestsum itself, and not a Makefile's target or a script."""
+    return _is_go_test(words) or any(os.path.basename(word).startswith("gotestsum") for word in words)
+
+
+def _is_go_test(words: Sequence[str]) -> bool:
+    return list(words[1:2]) == ["test"] and os.path.basename(words[0]).startswith("go")
+
+
 def _go_test(words: list[str]) -> tuple[str, list[str], list[str]]:
     """The go program, the arguments of `go test`, and the packages that are meant if those name none."""
-    if words[1:2] == ["test"] and os.path.basename(words[0]).startswith("go"):
+    if _is_go_test(words):
         return words[0], words[2:], ["."]
-    if not any(os.path.basename(word).startswith("gotestsum") for word in words):
+    if not is_direct(words):
         raise UsageError("For Go, give the `go test` or `gotestsum` command itself, as in `-- go test ./...`.")
     cut = words.index("--") if "--" in words else len(words)
     own, passed = words[:cut], words[cut + 1 :]

@@ -5,7 +5,6 @@ import subprocess
 import pytest
 
 from flakefix_ci.domain.conditions import Condition
-from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.domain.trials import Watch
@@ -255,6 +254,33 @@ def test_a_command_is_taken_apart(line, flags, packages, last):
     assert (command.flags, command.packages, command.for_binary) == (flags, packages, last)
 
 
-def test_a_command_that_hides_go_is_refused():
-    with pytest.raises(UsageError, match="go test"):
-        GoCommand.of(["make", "test"])
+def test_make_is_asked_which_go_test_it_runs(tmp_path):
+    makefile = (
+        "export SHOP := open\ntest:\n"
+        "\tgo test -tags=sale -count=3 -coverprofile=c.out $$(go list ./... | grep -v slow)\n"
+        "\tgo tool cover -func=c.out\n"
+    )
+    tagged = """
+        //go:build sale
+
+        package shop
+
+        import (
+        \t"os"
+        \t"testing"
+        )
+
+        func TestOpen(t *testing.T) {
+        \tif os.Getenv("SHOP") != "open" {
+        \t\tt.Fatal("closed")
+        \t}
+        }
+    """
+    files = PROJECT | {"Makefile": makefile, "open_test.go": tagged, "slow/shop.go": SHOP, "slow/a_test.go": TESTS}
+    program("go")
+    with open_lab(tmp_path, files, command=(program("make"), "test")) as lab:
+        assert lab.bench.inventory.files == {"open_test.go", "shop_test.go"}
+        condition = order(lab, "TestOpen", "TestSale", "TestTotal")
+        expected = [("TestOpen", "passed"), ("TestSale", "passed"), ("TestTotal", "failed")]
+        assert outcomes(lab.bench.run(condition)) == expected
+        assert lab.bench.plain_command(condition)[:4] == ["SHOP=open", "go", "test", "-tags=sale"]
