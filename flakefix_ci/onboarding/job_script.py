@@ -1,13 +1,14 @@
 """Finds the place in a CI job's script at which it runs the tests."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from flakefix_ci.hosts.gitlab.ci_file import Table, items
 from flakefix_ci.languages.common.language import Toolchain
 from flakefix_ci.languages.common.shell import commands_in
-from flakefix_ci.languages.detect import tests_run_by
+from flakefix_ci.languages.detect import tests_run_by, unwrap
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,17 @@ class TestLine:
 
 
 def find_test_line(job: Table, toolchain: Toolchain, folder: Path) -> TestLine | None:
+    return next((line for line, words in _lines(job) if tests_run_by(words, folder) is toolchain), None)
+
+
+def find_wrapper(job: Table, toolchain: Toolchain, folder: Path) -> TestLine | None:
+    """The last line that runs the tests through a tool which flakefix sees through, such as tox."""
+    found = [line for line, words in _lines(job) if toolchain.is_wrapped_in(unwrap(words, folder))]
+    return found[-1] if found else None
+
+
+def _lines(job: Table) -> Iterator[tuple[TestLine, list[str]]]:
     script = tuple(map(str, items(job.get("script"))))
     for index, item in enumerate(script):
         for start, end, words in commands_in(item):
-            if tests_run_by(words, folder) is toolchain:
-                return TestLine(script, index, start, end)
-    return None
+            yield TestLine(script, index, start, end), words

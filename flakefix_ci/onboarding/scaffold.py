@@ -14,7 +14,7 @@ from flakefix_ci.hosts.gitlab import deployments, rules
 from flakefix_ci.hosts.gitlab.ci_file import COMPONENT, CiFile, Table, items, merged
 from flakefix_ci.hosts.gitlab.ci_yaml import dump
 from flakefix_ci.onboarding import parallel
-from flakefix_ci.onboarding.job_script import TestLine
+from flakefix_ci.onboarding.job_script import TestLine, find_wrapper
 from flakefix_ci.onboarding.survey import Found, TestJob, report_changes
 
 DEFAULT_PROJECT = "$CI_PROJECT_ROOT_NAMESPACE/flakefix-ci"
@@ -25,14 +25,11 @@ def with_jobs(root: Path, suites: Sequence[Found], ci: CiFile) -> list[Found]:
 
     def new_job(suite: Found) -> TestJob:
         name = "test" if len(suites) == 1 and "test" not in ci.config else f"test:{suite.name}"
-        before = [f"cd {shlex.quote(suite.folder)}" if suite.folder != "." else "", suite.toolchain.install]
-        command = suite.toolchain.usual_command(root / suite.folder)
+        install, command = suite.toolchain.new_job(root / suite.folder)
+        before = [*([f"cd {shlex.quote(suite.folder)}"] if suite.folder != "." else []), *install]
         stages = items(ci.config.get("stages"))
         job = {"stage": stages[0]} if stages and "test" not in stages else {}
-        job |= {
-            "image": suite.toolchain.image,
-            **({"before_script": list(filter(None, before))} if any(before) else {}),
-        }
+        job |= {"image": suite.toolchain.image, **({"before_script": before} if before else {})}
         return TestJob(name, job | {"script": [command]}, TestLine((command,), 0, 0, len(command)))
 
     return [suite if suite.jobs else replace(suite, jobs=(new_job(suite),)) for suite in suites]
@@ -41,7 +38,7 @@ def with_jobs(root: Path, suites: Sequence[Found], ci: CiFile) -> list[Found]:
 def settings(root: Path, suites: Sequence[Found]) -> str:
     lines = [f"version = {config.VERSION}"]
     for suite in suites:
-        line = suite.jobs[0].line
+        line = suite.jobs[0].line or find_wrapper(suite.jobs[0].config, suite.toolchain, root / suite.folder)
         # A command with variables or redirections means something else outside its job, such as one shard.
         plain = line and not re.search(r"[$`<>]", line.command) and suite.folder not in line.command.split()[1:]
         command = (

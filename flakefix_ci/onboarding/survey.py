@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from flakefix_ci.hosts.gitlab.ci_file import CiFile, Table, items, table
 from flakefix_ci.languages.common.language import Toolchain
 from flakefix_ci.languages.detect import find_suites
+from flakefix_ci.languages.python import LANGUAGE as PYTHON
 from flakefix_ci.onboarding.job_script import TestLine, find_test_line
 
 
@@ -38,11 +39,8 @@ def survey(root: Path, files: Sequence[str], ci: CiFile | None) -> list[Found]:
     found = []
     for folder, toolchain in suites:
         rivals = [other for other, each in suites if each is toolchain and other != folder]
-        own = [
-            TestJob(name, job, line)
-            for name, job in jobs.items()
-            if (line := find_test_line(job, toolchain, root / folder)) and (not rivals or _mentions(name, job, folder))
-        ]
+        mentioning = {name: job for name, job in jobs.items() if not rivals or _mentions(name, job, folder)}
+        toolchain, own = _runs(mentioning, toolchain, root / folder)
         if not own:
             hidden = (TestJob(name, job, None) for name, job in jobs.items() if job.get("script"))
             likely = [each for each in hidden if each.reports or re.search(r"test|spec", each.name, re.IGNORECASE)]
@@ -51,6 +49,15 @@ def survey(root: Path, files: Sequence[str], ci: CiFile | None) -> list[Found]:
         shared = folder != "." and sum(other == folder for other, _ in suites) > 1
         found.append(Found(f"{name}-{toolchain.name}" if shared else name, folder, toolchain, tuple(own)))
     return found
+
+
+def _runs(jobs: Mapping[str, Table], likely: Toolchain, folder: Path) -> tuple[Toolchain, list[TestJob]]:
+    """Python's runners find the same files, so only a job can tell which is used."""
+    for toolchain in (likely, *(PYTHON.toolchains if likely in PYTHON.toolchains else ())):
+        lines = {name: find_test_line(job, toolchain, folder) for name, job in jobs.items()}
+        if own := [TestJob(name, jobs[name], line) for name, line in lines.items() if line]:
+            return toolchain, own
+    return likely, []
 
 
 def _mentions(name: str, job: Table, folder: str) -> bool:
@@ -71,7 +78,7 @@ def report_changes(suite: Found, job: TestJob, ci: CiFile) -> Table:
 
     # A command that enters the suite's folder writes its report there.
     enters = re.search(r"\b(cd|pushd) |--(prefix|cwd|dir)\b", str([job.config.get("before_script"), script]))
-    default = written[1].strip("'\"") if written else toolchain.report
+    default = written[1].strip("'\"") if written else toolchain.report_of(job.line.command if job.line else "")
     reports = job.reports or [posixpath.normpath(posixpath.join(suite.folder if enters else ".", default))]
     old = table(job.config.get("artifacts"))
     paths = list(map(str, items(old.get("paths"))))

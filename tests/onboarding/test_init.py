@@ -117,6 +117,54 @@ def test_each_runner_gets_a_working_set_up(run_init, tmp_path, files, script, co
     assert run_init(None) == {}
 
 
+WORKSPACE = {
+    "package.json": package("vitest", "turbo run test"),
+    "pnpm-workspace.yaml": "packages: [ui]",
+    "ui/package.json": package("vitest", "vitest run"),
+    "ui/a.test.ts": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "command", "install"),
+    [
+        (PYTHON | {".venv/bin/python": ""}, ".venv/bin/python -m pytest", ".venv/bin/pip install pytest"),
+        (PYTHON | {"uv.lock": ""}, "uv run python -m pytest", "uv sync"),
+        (PYTHON | {"poetry.lock": ""}, "poetry run python -m pytest", "poetry install"),
+        ({"manage.py": "", "shop/tests.py": ""}, "python manage.py test", "pip install django unittest-xml-reporting"),
+        (PYTHON | {"manage.py": "", "pytest.ini": ""}, "python -m pytest", "pip install pytest"),
+        (WORKSPACE, "pnpm -r test", "pnpm install --frozen-lockfile"),
+        (
+            {"package.json": package("jest"), "yarn.lock": "", "a.test.js": ""},
+            "yarn jest",
+            "yarn install --frozen-lockfile",
+        ),
+        ({"package.json": package("mocha", "mocha spec"), "test/a.js": ""}, "npm test", "npm ci"),
+        ({"package.json": package("a", "node --test"), "a.test.mjs": ""}, "npm test", "npm ci"),
+        ({"Gemfile": "", "bin/rails": "", "test/models/a_test.rb": ""}, "bin/rails test", "bundle install"),
+    ],
+)
+def test_a_new_job_uses_the_projects_own_environment(run_init, tmp_path, files, command, install):
+    lines = run_init(files)
+    assert [" ".join(each.command) for each in load_settings(tmp_path).suites] == [command]
+    assert lines["test"]["before_script"][-1] == install
+    assert (lines["test"]["artifacts"]["paths"] == ["**/junit.xml"]) is (files is WORKSPACE)
+
+
+@pytest.mark.parametrize(
+    ("files", "script"),
+    [
+        (PYTHON, "tox -e py312"),
+        (PYTHON, "python -m unittest discover -s tests"),
+        (WORKSPACE, "pnpm test"),
+        ({"go.mod": "", "a_test.go": ""}, "make test"),
+    ],
+)
+def test_the_command_that_the_job_runs_is_kept(run_init, tmp_path, files, script):
+    run_init(files | {CI: yaml.safe_dump({"test": {"script": ["pip install tox", script]}})})
+    assert [" ".join(each.command) for each in load_settings(tmp_path).suites] == [script]
+
+
 def test_the_new_pytest_job_really_writes_its_report(run_init, tmp_path):
     job = run_init(PYTHON)["test"]
     subprocess.run(job["script"][0], shell=True, cwd=tmp_path, env=minimal_environment(tmp_path), check=True)

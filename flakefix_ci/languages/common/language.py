@@ -50,6 +50,10 @@ class Toolchain:
         line = " ".join([os.path.basename(words[0]), *words[1:]])
         return self.is_program(words[0]) or bool(self.phrase and re.match(rf"({self.phrase})( |$)", line))
 
+    def is_wrapped_in(self, words: Sequence[str]) -> bool:
+        """Whether the command names no runner, but is one of those that usually start this one."""
+        return False
+
     def is_used_in(self, folder: Path) -> bool:
         return any((folder / name).exists() for name in self.markers)
 
@@ -66,6 +70,10 @@ class Toolchain:
     def local_command(self, folder: Path) -> Sequence[str]:
         """What runs the folder's tests on this machine. Empty if they are not this runner's."""
         return shlex.split(self.usual_command(folder)) if self.is_used_in(folder) else ()
+
+    def report_of(self, command: str) -> str:
+        """Where `reporting` has that command write its reports."""
+        return self.report
 
     def reporting(self, command: str, has_report: bool) -> str:
         """The command, changed to write a report unless it has one, and to name its retries in the log."""

@@ -1,11 +1,15 @@
 """Go, with `go test`, also behind gotestsum."""
 
 import re
+from collections.abc import Sequence
 
 from flakefix_ci.languages.common.language import Language, Toolchain
 
 
 class _GoTest(Toolchain):
+    def is_wrapped_in(self, words: Sequence[str]) -> bool:
+        return re.fullmatch(r"make \S*test\S*", " ".join(words)) is not None
+
     def reporting(self, command: str, has_report: bool) -> str:
         if has_report:
             return command

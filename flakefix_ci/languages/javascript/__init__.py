@@ -13,6 +13,7 @@ _INSTALLS = {
     "yarn": ["corepack enable", "yarn install --frozen-lockfile"],
 }
 _IN_TEST_FOLDERS = r"([._-](test|spec)|(^|/)tests?(/.*)?)\.[cm]?[jt]sx?$"
+_IN_EACH = {"pnpm": "pnpm -r test", "yarn": "yarn workspaces run test", "npm": "npm test --workspaces --if-present"}
 _EXECUTORS = {"pnpm": "pnpm exec", "yarn": "yarn"}
 
 
@@ -36,6 +37,12 @@ class _Package(Toolchain):
         lists = (manifest(folder).get(kind) for kind in ("devDependencies", "dependencies"))
         return any(name in each for each in lists if isinstance(each, dict) for name in self.packages)
 
+    def is_wrapped_in(self, words: Sequence[str]) -> bool:
+        return (spread := spread_of(words)) is not None and any("test" in script for script in spread.scripts)
+
+    def report_of(self, command: str) -> str:
+        return f"**/{self.report}" if spread_of(command.split()) else self.report
+
     def usual_command(self, folder: Path) -> str:
         manager, script = manager_of(folder), expand(("npm", "test"), folder)
         # Mocha and Node learn from the script where the tests are.
@@ -47,6 +54,9 @@ class _Package(Toolchain):
         lines, command = super().new_job(folder)
         if (manager := manager_of(folder)) in _INSTALLS:
             lines = [*_INSTALLS[manager], *lines[0].replace("npx", _EXECUTORS[manager]).split(" && ")[1:]]
+        if spread_of(expand(("npm", "test"), folder)):  # a report's options must reach each package
+            berry = manager == "yarn" and (folder / ".yarnrc.yml").exists()
+            command = "yarn workspaces foreach -A run test" if berry else _IN_EACH.get(manager, _IN_EACH["npm"])
         return lines, command
 
     def local_command(self, folder: Path) -> Sequence[str]:

@@ -29,6 +29,11 @@ def _has_pytest(folder: Path) -> bool:
 
 
 class _Python(Toolchain):
+    def is_wrapped_in(self, words: Sequence[str]) -> bool:
+        return (
+            re.match(r"((python3? -m|uv run|uvx) )?tox\b|hatch (test|run \S*(test|cov))", " ".join(words)) is not None
+        )
+
     def usual_command(self, folder: Path) -> str:
         return f"{installer[0]} run {self.command}" if (installer := _installer(folder)) else self.command
 
