@@ -103,6 +103,9 @@ class Forking(Protocol):
     def keep_warm(self, warm: Hashable) -> None:
         """Let the process of the latest `collect` serve trials that ask for `warm`."""
 
+    def beside(self, site: Site) -> Runner:
+        """A runner for fresh trials in another copy of the same code."""
+
     def run_together(
         self, conditions: Sequence[Condition], inventory: Inventory, limits: Limits, warm: Hashable
     ) -> list[Trial]:
@@ -125,6 +128,9 @@ class Bench(Protocol):
         """Whether this machine can keep a trial from every effect outside the copy."""
 
     def collect(self, patch: Patch) -> Inventory: ...
+
+    def ahead(self, condition: Condition, patch: Patch = UNPATCHED, watch: Watch | None = None) -> None:
+        """That fresh trial will be asked for, so it may start now."""
 
     def read(self, path: str) -> bytes | None:
         """An unpatched file's content, or None if there is no such file."""

@@ -113,6 +113,20 @@ class Limits:
     """Seconds after which the loading of one file counts as hung."""
     teardown: float = 10.0
     """Seconds in which an interrupted trial may clean up."""
+    abandoned: Callable[[], bool] = lambda: False
+    """Whether nobody waits for the trial any more."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a trial took of the machine, where the runner can tell."""
+
+    cpu: float = 0.0
+    """Seconds."""
+    memory: int = 0
+    """Bytes."""
+    shared: bool = False
+    """A fixed port, a file in a folder that all processes share, or a database's client."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +161,11 @@ class Execution:
     entry: str = ""
     """The call that led into `raised_in`, with its arguments, where the runner can tell."""
 
+    @property
+    def fatal(self) -> bool:
+        """Whether it took its process with it."""
+        return self.signature is not None and self.signature.error in ("hang", "crash")
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -171,6 +190,9 @@ class Trial:
     events: tuple[Event, ...] = ()
     repeats: tuple[bool, ...] = ()
     """Whether each run of the last test failed, if it ran many times."""
+    needs: Needs = Needs()
+    slow_fixtures: tuple[str, ...] = ()
+    """Those of the session, as the runner names them."""
 
     def of(self, test: str) -> Execution | None:
         """The test's last execution, or None unless it ran as often as the condition asked."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.factors import HASH_SEED, TIMES
-from flakefix_ci.domain.findings import Check
+from flakefix_ci.domain.findings import Check, Reproduction
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Bench
 from flakefix_ci.domain.rules import Tracked, excerpt
@@ -48,17 +48,9 @@ def _checks(
     yield _collection(bench, patch)
 
     is_test = Allowlist(test_files=(case.file for case in bench.inventory.cases if case.names)).is_test
-    failing = None if failing and failing.sets(TIMES) else failing
-    noisy = failing is None or failing == passing
-    hashed = bool(passing and failing and passing[HASH_SEED] != failing[HASH_SEED])
-    good = Subject(bench, cache, test, ending_with(test, passing, bench), noisy, hashed) if passing else None
-    bad = Subject(bench, cache, test, ending_with(test, failing, bench)) if failing and failing != passing else None
-    if good and bad and hashed and _ignores_order(patch) and (failure := bad.before(passing=False).of(test)):
+    good, bad, alone = _subjects(bench, patch, test, passing, failing, cache)
+    if good and bad and good.hashed and _ignores_order(patch) and (failure := bad.before(passing=False).of(test)):
         good = replace(good, excused=failure.signature)
-    alone = (
-        Subject(bench, cache, other, replace(passing or Condition(), order=(other,), imports=()))
-        for other in _involved(bench, patch, test, failing)
-    )
     others = [each for each in alone if each.passes()]
 
     yield _assertions_run(patch, good, bad, others, is_test)
@@ -66,6 +58,29 @@ def _checks(
         if group and _may_be_concurrent(group[0], is_test):
             yield from still_concurrent(group, patch, tuple(filter(is_test, bench.files)))
     yield _faults_caught(patch, good, bad, others, is_test)
+
+
+def start_watching(bench: Bench, patch: Patch, found: Reproduction) -> None:
+    """Start the watched trials of that code which `exercise_patch` will ask for."""
+    good, bad, others = _subjects(bench, patch, found.test, found.passing, found.failing, {})
+    for subject in filter(None, (good, bad, *others)):
+        subject.start(patch)
+
+
+def _subjects(
+    bench: Bench, patch: Patch, test: str, passing: Condition | None, failing: Condition | None, cache: Cache
+) -> tuple[Subject | None, Subject | None, list[Subject]]:
+    """The test under its passing and its failing condition, and the other tests that are involved."""
+    failing = None if failing and failing.sets(TIMES) else failing
+    noisy = failing is None or failing == passing
+    hashed = bool(passing and failing and passing[HASH_SEED] != failing[HASH_SEED])
+    good = Subject(bench, cache, test, ending_with(test, passing, bench), noisy, hashed) if passing else None
+    bad = Subject(bench, cache, test, ending_with(test, failing, bench)) if failing and failing != passing else None
+    others = [
+        Subject(bench, cache, other, replace(passing or Condition(), order=(other,), imports=()))
+        for other in _involved(bench, patch, test, failing)
+    ]
+    return good, bad, others
 
 
 def _may_be_concurrent(subject: Subject, is_test: IsTest) -> bool:

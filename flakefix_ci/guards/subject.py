@@ -47,6 +47,10 @@ class Subject:
         result: T = self.cache[full]
         return result
 
+    def start(self, patch: Patch) -> None:
+        """The trial that `before` or `after` will ask for."""
+        self.bench.ahead(self.condition, patch, _WATCH)
+
     def _watch(self, patch: Patch, tries: int) -> Trial:
         """A trial with its lines recorded: the first that passes, or else the last."""
         for _ in range(tries):

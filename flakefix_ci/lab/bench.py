@@ -20,20 +20,20 @@ from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Forking, Runner
 from flakefix_ci.domain.suites import Inventory
-from flakefix_ci.domain.trials import Execution, Limits, Signature, Trial, Watch
-from flakefix_ci.lab.containment import Containment, Controls, Level, refusal
+from flakefix_ci.domain.trials import Limits, Trial, Watch
+from flakefix_ci.lab.company import Company
+from flakefix_ci.lab.containment import Containment, Controls, Level, refusal, stopped
 from flakefix_ci.lab.hooks import Hooks, Instrumenters
 from flakefix_ci.lab.instrumentation import lines_of
+from flakefix_ci.lab.lanes import Lanes
+from flakefix_ci.lab.limits import COMMAND_TIMEOUT, Patience
 from flakefix_ci.lab.repeats import spelt_out, summed_up
-from flakefix_ci.lab.wording import describe
+from flakefix_ci.lab.wording import in_progress
 from flakefix_ci.workspace.launch import Launcher
 from flakefix_ci.workspace.sandbox import Sandbox
 
 DEFAULT_BUDGET = 300.0
 SUITE_RUNS_IN_BUDGET = 10
-_UNKNOWN_TEST_TIMEOUT = 60.0
-_LEAST_TEST_TIMEOUT = 10.0
-_COMMAND_TIMEOUT = 600.0
 
 _Run = Callable[[Sequence[Condition], Patch], list[Trial]]
 
@@ -55,20 +55,26 @@ class Bench:
         # A warm process may hold on to things that the `reset` command takes away.
         self.may_fork = settings.fork and not suite.reset
         self.trials = 0
-        self.durations: dict[str, float] = {}
-        """The longest time in which each test has passed undisturbed."""
+        self._patience = Patience(settings.test_timeout)
+        self.durations = self._patience.durations
+        self.lanes = Lanes(sandbox, launcher)
+        self.green_runs: dict[tuple[Edit, ...], list[Trial]] = {}
+        """Of each patch that has passed them, for its proof against another flake."""
+        self._company = Company()
         self.deadline = math.inf
         self._inventory: Inventory | None = None
         self._baseline: Trial | None = None
         self._suite_seconds: float | None = None
-        self._start_up = _COMMAND_TIMEOUT
         self._plain_failures: dict[Condition, bool] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.runner.close()
+        try:
+            self.lanes.close()
+        finally:
+            self.runner.close()
 
     @property
     def budget(self) -> float:
@@ -106,7 +112,7 @@ class Bench:
             self._inventory = self.collect(UNPATCHED)
             if self.forker:
                 self.forker.keep_warm((UNPATCHED.edits, self._containment.rules("untouched")))
-            self._start_up = 60 + 10 * (time.monotonic() - started)
+            self._patience.loading = time.monotonic() - started
         return self._inventory
 
     def expect(self, name: str, *, only: bool) -> None:
@@ -178,11 +184,11 @@ class Bench:
             # The default budget grows with the suite's length, so it cannot cut short the run that measures it.
             self._suite_seconds = 0.0
             with contextlib.nullcontext() if self.settings.budget else self.within(math.inf):
-                trial = self.run(
+                whole = self.run(
                     condition, patch, watch=watch, fresh=fresh, timeout=timeout, fault=fault, sealed=sealed
                 )
-                self._suite_seconds = trial.seconds
-            return trial
+                self._suite_seconds = whole.seconds
+            return whole
         if HASH_SEED.name not in self.runner.abilities:  # repeats vary it, whatever the runner
             condition = condition.without(HASH_SEED)
         level, watch = _level(patch), watch or Watch()
@@ -191,21 +197,37 @@ class Bench:
         elif fault or watch.restore or watch.writers or self._needs_hooks(condition, watch):
             # Undoing state, or pausing, changes a test as a patch does.
             level = "changed"
+        if not fresh and (patch.edits or fault or watch.calls) and self.forker and self.forker.forkable:
+            loading, fork = self._patience.loading or 0, partial(self.run, fresh=False)
+            condition = self._company.widened(condition, self.every_file, loading, fork)
         action = partial(self._trial, condition, patch, watch, fresh, timeout, fault)
+        refused: tuple[Effect, ...] = ()
         with activity.doing(partial(self._progress, condition, patch, fault)):
-            trial, refused = self._containment.run(level, action, {} if fault else self._controls(condition))
+            ordinary = fresh and not (fault or timeout or sealed)
+            trial = self.lanes.take(condition, patch, watch, self.deadline) if ordinary else None
+            if trial is None:
+                trial, refused = self._containment.run(level, action, {} if fault else self._controls(condition))
         self._count(trial, disturbed=bool(patch.edits or fault))
+        if not fault:
+            self.lanes.observe(replace(trial, refused=refused))
+        if level == "untouched":
+            self._company.observe(trial)
         if watch.plain:
             self._plain_failures[condition] = trial.failed(condition.order[-1])
-        return _stopped(trial, refused) if refused and level == "changed" else replace(trial, refused=refused)
+        return stopped(trial, refused) if refused and level == "changed" else replace(trial, refused=refused)
+
+    @property
+    def can_run_ahead(self) -> bool:
+        return bool(self.forker and self.forker.forkable and self.can_seal and self.lanes.width)
+
+    def ahead(self, condition: Condition, patch: Patch = UNPATCHED, watch: Watch | None = None) -> None:
+        if self.forker and self.can_run_ahead and condition.needs <= self.runner.abilities:
+            limits = self._limits(condition, None)
+            self.lanes.start(self.forker, self.inventory, condition, patch, watch or Watch(), limits)
 
     def _progress(self, condition: Condition, patch: Patch, fault: Edit | None, seconds: float) -> str:
-        code = f"a fault in {fault.path}" if fault else "the patch" if patch.edits else "the untouched code"
         usual = sum(self.durations.get(test, 0) for test in condition.order or self.inventory.ids)
-        far = f"{seconds:.0f} s" + (f" of about {usual:.0f}" if usual > max(seconds, 2) else "")
-        left = f", {max(self.time_left, 0):.0f} s of the budget left" if math.isfinite(self.time_left) else ""
-        what = f"{''.join(condition.order[-1:]).rpartition('::')[2]} {describe(condition)}".strip()
-        return f"trial {self.trials + 1} on {code}, {far}{left}: {what}"
+        return f"trial {self.trials + 1} {in_progress(condition, patch, fault, seconds, usual, self.time_left)}"
 
     def _needs_hooks(self, condition: Condition, watch: Watch) -> bool:
         asked = {*condition.needs, *(["lines"] if watch.lines else []), *(["pause"] if watch.events else [])}
@@ -296,7 +318,7 @@ class Bench:
         whole = trial = self.run(
             Condition(order=tuple(waiting), imports=self.every_file) if without else Condition(), patch
         )
-        while trial.executions and is_fatal(trial.executions[-1]):
+        while trial.executions and trial.executions[-1].fatal:
             ran = {each.test for each in trial.executions}
             waiting = [test for test in waiting if test not in ran]
             if not waiting:
@@ -317,7 +339,7 @@ class Bench:
     @property
     def fatal(self) -> frozenset[str]:
         """Tests that hang or crash in the suite's own run, and so would cut short any order they are in."""
-        return frozenset(each.test for each in self.baseline.executions if is_fatal(each))
+        return frozenset(each.test for each in self.baseline.executions if each.fatal)
 
     @cached_property
     def every_file(self) -> tuple[str, ...]:
@@ -331,7 +353,8 @@ class Bench:
 
         def run(_: Rules) -> bool:
             self._reset(UNPATCHED)
-            return self.runner.run_plain(command, min(self._start_up + sum(self.durations.values()), _COMMAND_TIMEOUT))
+            seconds = self._patience.start_up + sum(self.durations.values())
+            return self.runner.run_plain(command, min(seconds, COMMAND_TIMEOUT))
 
         return self._containment.run("untouched", run, {})[0]
 
@@ -347,7 +370,7 @@ class Bench:
     def _shell(self, line: str, patch: Patch, _: Rules) -> process.Finished:
         self.sandbox.reset(patch)
         env = self.launcher.environment(Condition())
-        return process.run(["sh", "-c", line], cwd=self.launcher.cwd, env=env, timeout=_COMMAND_TIMEOUT)
+        return process.run(["sh", "-c", line], cwd=self.launcher.cwd, env=env, timeout=COMMAND_TIMEOUT)
 
     def check(self, line: str, patch: Patch) -> Check:
         """One of the suite's `checks`. One that fails on the untouched code says nothing about the patch."""
@@ -377,31 +400,8 @@ class Bench:
         self.sandbox.overlay(patch)
 
     def _limits(self, condition: Condition, timeout: float | None) -> Limits:
-        def per_test(test: str) -> float:
-            if timeout:
-                return timeout
-            known = self.durations.get(test)
-            usual = _UNKNOWN_TEST_TIMEOUT if known is None else max(_LEAST_TEST_TIMEOUT, 5 * known)
-            return (self.settings.test_timeout or usual) * (4 if condition.loaded else 1) + 20 * condition.delay
-
-        start_up = min(self._start_up, timeout + (self._start_up - 60) / 2) if timeout else self._start_up
-        # The slowest test is mostly the one that sets up the session's fixtures.
-        teardown = process.TEARDOWN_SECONDS + max(self.durations.values(), default=0)
-        loading = min(start_up, max(self.budget, _LEAST_TEST_TIMEOUT))
-        return Limits(per_test, start_up, self.deadline, loading, teardown)
+        return self._patience.limits(condition, timeout, self.deadline, self.budget)
 
 
 def _level(patch: Patch) -> Level:
     return "changed" if patch.edits else "untouched"
-
-
-def _stopped(trial: Trial, refused: tuple[Effect, ...]) -> Trial:
-    """The trial with every test failed. One that shrugs off the refusal would, once merged, have the effect."""
-    message = refusal(refused)
-    tests = [each.test for each in trial.executions] or trial.condition.order
-    executions = tuple(Execution(test, "failed", 0, Signature("confinement"), message) for test in tests)
-    return replace(trial, executions=executions, errors=(*trial.errors, message), refused=refused)
-
-
-def is_fatal(execution: Execution) -> bool:
-    return execution.signature is not None and execution.signature.error in ("hang", "crash")

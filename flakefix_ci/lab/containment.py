@@ -9,12 +9,14 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from flakefix_ci import process
 from flakefix_ci.domain.confinement import Allowance, Effect, Rules, is_within
 from flakefix_ci.domain.errors import InfrastructureError
+from flakefix_ci.domain.trials import Execution, Signature, Trial
 from flakefix_ci.workspace.home import toolchain_caches
 from flakefix_ci.workspace.sandbox import Sandbox
 
@@ -142,3 +144,11 @@ def _any_like(server: str) -> str:
 def refusal(refused: tuple[Effect, ...]) -> str:
     more = f" (and {len(refused) - 1} more)" if len(refused) > 1 else ""
     return f"It tried to {refused[0]}{more}, which the untouched tests do not, and was stopped."
+
+
+def stopped(trial: Trial, refused: tuple[Effect, ...]) -> Trial:
+    """The trial with every test failed. One that shrugs off the refusal would, once merged, have the effect."""
+    message = refusal(refused)
+    tests = [each.test for each in trial.executions] or trial.condition.order
+    executions = tuple(Execution(test, "failed", 0, Signature("confinement"), message) for test in tests)
+    return replace(trial, executions=executions, errors=(*trial.errors, message), refused=refused)

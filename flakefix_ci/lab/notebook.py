@@ -14,7 +14,7 @@ from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.domain.trials import Execution, Signature, Trial, Watch
-from flakefix_ci.lab.bench import Bench, is_fatal
+from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.signatures import resembles
 from flakefix_ci.lab.wording import describe
 
@@ -202,7 +202,7 @@ class Notebook:
             return execution.signature == self.signature
         # Enough delay makes any test run into our own time limit.
         return resembles(execution, self.reported, self.bench.read) and not (
-            condition.delay and is_fatal(execution) and not self.reported.message
+            condition.delay and execution.fatal and not self.reported.message
         )
 
     def growing_repeats(self, most: int) -> Iterator[int]:

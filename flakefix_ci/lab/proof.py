@@ -37,6 +37,13 @@ class Cure:
     cautions: tuple[str, ...] = ()
 
 
+def start_forced_runs(bench: Bench, reproduction: Reproduction, patch: Patch) -> None:
+    """Those that `Prover` will ask for."""
+    done = reproduction.tally.runs if reproduction.minimal and not patch.edits else 0
+    for run in range(done, FORCED_RUNS):
+        bench.ahead(with_hash_seed(reproduction.failing, run), patch)
+
+
 class Prover:
     """Proves patches for one flake. It remembers the old code's record, and how many patches have had their chance."""
 

@@ -29,13 +29,22 @@ class Regression:
         """Of the suite, beside the baseline."""
         self._flaky_alone: dict[str, bool] = {}
 
+    def start(self, patch: Patch, count: int) -> None:
+        """The suite's own run comes first, since it shows whether runs can share the machine."""
+        if not self.bench.fatal and patch.edits not in self.bench.green_runs:
+            for _ in range(count):
+                self.bench.ahead(Condition(), patch)
+
     def greens(self, patch: Patch, count: int) -> tuple[Check, tuple[str, ...]]:
         """Raises Refuted at the first sign of a loss. Returns the check and any cautions."""
         failures: Counter[str] = Counter()
         expected: frozenset[str] = frozenset()
         streak = runs = 0
+        trials = list(self.bench.green_runs.get(patch.edits, ()))
         while streak < count:
-            trial = self.bench.run_suite(patch, without=self.bench.fatal - {self.test})
+            if runs == len(trials):
+                trials.append(self.bench.run_suite(patch, without=self.bench.fatal - {self.test}))
+            trial = trials[runs]
             runs += 1
             execution = trial.of(self.test)
             if not trial.passed(self.test):
@@ -50,6 +59,8 @@ class Regression:
                 if gone := sorted(set(gone) - self._flaky):
                     raise Refuted(Check(_NAME, "failed", f"{_some(gone)} ran before, and no longer."))
             failures.update(lost)
+            if lost:  # it may mind the load, so the remaining runs have the machine to themselves
+                self.bench.lanes.close()
             # One failure may be a rare flake of its own, and restarts the count. A second is a regression.
             if repeated := {test for test in lost if failures[test] > 1} or (set(lost) if runs > 2 * count else set()):
                 self._excuse(repeated)
@@ -62,6 +73,7 @@ class Regression:
         if never := sorted(test for test, times in failures.items() if times == runs > 1):
             check = Check(_NAME, "failed", f"{_some(never)} passed at times before, and never now.")
             raise Refuted(check, self._up_to(never[0]))
+        self.bench.green_runs[patch.edits] = trials
         others = f"no loss among the {many(len(expected), 'other test')} that" if expected else "no other test"
         detail = f"{many(count, 'green run')}; {others} passed before."
         cautions = (f"{_some(sorted(failures))} failed in some runs of the patched suite.",) if failures else ()

@@ -1,7 +1,10 @@
 """Conditions in words."""
 
+import math
+
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Tally
+from flakefix_ci.domain.patches import Edit, Patch
 
 
 def describe(condition: Condition) -> str:
@@ -23,6 +26,16 @@ def describe(condition: Condition) -> str:
     elif condition.edits:
         parts.append(" and ".join(map(str, condition.edits)))
     return " ".join(parts) or ("alone" if test else "in the whole suite")
+
+
+def in_progress(
+    condition: Condition, patch: Patch, fault: Edit | None, seconds: float, usual: float, left: float
+) -> str:
+    code = f"a fault in {fault.path}" if fault else "the patch" if patch.edits else "the untouched code"
+    far = f"{seconds:.0f} s" + (f" of about {usual:.0f}" if usual > max(seconds, 2) else "")
+    budget = f", {max(left, 0):.0f} s of the budget left" if math.isfinite(left) else ""
+    what = f"{''.join(condition.order[-1:]).rpartition('::')[2]} {describe(condition)}".strip()
+    return f"on {code}, {far}{budget}: {what}"
 
 
 def with_cause(failing: Condition, tally: Tally, control: Condition | None, *, steady: bool = True) -> str:

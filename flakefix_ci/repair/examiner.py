@@ -16,6 +16,7 @@ from flakefix_ci.kinds import KINDS
 from flakefix_ci.lab.other_orders import OtherOrders
 from flakefix_ci.lab.proof import Prover, Refuted
 from flakefix_ci.lab.regression import Regression
+from flakefix_ci.repair.ahead import can_run_ahead, start_trials
 from flakefix_ci.repair.doubts import Doubts
 from flakefix_ci.repair.job import Job
 
@@ -49,6 +50,7 @@ class Examiner:
         except OutOfTime:
             late = Check("time", "failed", "The proof did not finish in time. Raise `budget`.")
             attempt = Attempt(patch, (*checks, *self._recorded([late])))
+        job.bench.lanes.abandon(patch)
         if attempt.proof and self._host:
             attempt = self._host.verify(self._result, attempt)
         job.journal.emit("verdict", title=patch.title, proof=attempt.proof, objections=attempt.objections)
@@ -64,6 +66,7 @@ class Examiner:
 
         nature = reproduction.cause.nature if reproduction else None
         require(inspect_patch(patch, allowlist=job.allowlist, read=bench.read, target=job.target, nature=nature))
+        self._start_ahead(patch)
         cure = self.prover.cure(patch)
         require(cure.checks)
         if reproduction:
@@ -82,6 +85,12 @@ class Examiner:
         doubts = self._doubts.about(patch, checks)
         cautions = (*doubts, *filter(None, [patch.caution]), *cure.cautions, *cautions)
         return Attempt(patch, tuple(checks), proof, cautions, draft=bool(doubts) or proof.grade == "green-runs")
+
+    def _start_ahead(self, patch: Patch) -> None:
+        bench, found = self.job.bench, self.reproduction
+        if found and can_run_ahead(bench, found) and bench.run(found.failing, patch, fresh=False).passed(found.test):
+            self._regression.start(patch, bench.settings.greens)  # the longest go first
+            start_trials(bench, found, patch)
 
     def _other_orders(self, patch: Patch) -> Iterator[Check]:
         bench, diagnosis = self.job.bench, self._result.diagnosis

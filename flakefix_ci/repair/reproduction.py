@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from flakefix_ci import process, secrets
 from flakefix_ci.domain.findings import Diagnosis, Reproduction, Result
+from flakefix_ci.domain.patches import UNPATCHED
 from flakefix_ci.kinds import KINDS, diagnose
 from flakefix_ci.lab.replay import replay_command
 from flakefix_ci.lab.search import Search
+from flakefix_ci.repair.ahead import can_run_ahead, start_trials
 from flakefix_ci.repair.job import Job
 
 _NAMING_SHARE = 0.25
@@ -24,6 +26,7 @@ def reproduce(job: Job, *, writers: bool = True) -> Result:
     if job.obstacle:
         return Result("not-reproduced", f"The tests cannot run here. {job.obstacle}", test)
     job.phase("reproduce")
+    bench.lanes.abandon()  # those for an earlier flake
     with bench.within(bench.budget):
         findings = Search(KINDS, bench, job.failure, job.journal).run()
         time_left = bench.time_left
@@ -38,6 +41,8 @@ def reproduce(job: Job, *, writers: bool = True) -> Result:
     if reproduction.cause.by_order and bench.settings.confine and not process.can_confine():
         notes = (*result.notes, _UNCONFINED, *_bug(job, reproduction))
         return replace(result, diagnosis=Diagnosis(reproduction), notes=notes)
+    if writers and can_run_ahead(bench, reproduction):
+        start_trials(bench, reproduction, UNPATCHED)
     with bench.within(max(time_left, _NAMING_SHARE * bench.budget) if reproduction.minimal else 0):
         diagnosis = diagnose(bench, reproduction, thorough=writers)
     job.journal.emit("diagnosed", state=[leak.label for leak in diagnosis.leaks], writers=diagnosis.writers)

@@ -30,6 +30,7 @@ class Sandbox:
     home: Path
     temp: Path
     private: Path
+    _snapshot: Snapshot
     notes: list[str]
     """What a user should know about the copy."""
     read_only: tuple[str, ...]
@@ -40,6 +41,19 @@ class Sandbox:
         self._repository = repository
         self.commit = commit and repository.resolve(commit)
         self._keep_home = keep_home
+        self._original: Sandbox | None = None
+
+    @property
+    def can_twin(self) -> bool:
+        """Not if a link in another copy would lead into this one, or to files that it might have to copy."""
+        links = (each.target for each in self._snapshot.entries.values() if isinstance(each, Link))
+        return not self.read_only and not any(Path(each).is_relative_to(self.root) for each in links)
+
+    def twin(self) -> "Sandbox":
+        """Another copy of the same files. It must end before this one."""
+        twin = Sandbox(self._repository, self.commit, self._keep_home)
+        twin._original = self
+        return twin
 
     def __enter__(self) -> Self:
         with _disk_errors(), ExitStack() as stack:
@@ -51,7 +65,10 @@ class Sandbox:
             self.private.mkdir()
             hand_over(folder, mode=0o710)
             hand_over(self.private, mode=0o1770)
-            self._snapshot = Snapshot(self._repository, self.commit, store=folder / "base", root=self.root)
+            if self._original:
+                self._snapshot = self._original._snapshot
+            else:
+                self._snapshot = Snapshot(self._repository, self.commit, store=folder / "base", root=self.root)
             self.notes = self._snapshot.notes
             self.read_only = tuple(os.path.realpath(self.origin / path) for path in self._snapshot.large)
             self._take_stock()

@@ -6,7 +6,6 @@ from dataclasses import replace
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.trials import Trial
 from flakefix_ci.kinds.order.similarity import likeliest_last
-from flakefix_ci.lab.bench import is_fatal
 from flakefix_ci.lab.notebook import Notebook, Verdict
 
 LONG_ORDER = 64
@@ -47,7 +46,7 @@ class ChunkSearch:
                 chunk = trial.condition.order[:-1]
                 if trial.of(book.test):
                     self._cleared.update(chunk)
-                elif fatal := {each.test for each in trial.executions if is_fatal(each)}.intersection(chunk):
+                elif fatal := {each.test for each in trial.executions if each.fatal}.intersection(chunk):
                     waiting += (each for each in chunk if each not in fatal)
             if all(trial.seconds < (1 + _WORK_PER_START) * book.least_seconds for trial in trials):
                 size *= 2

@@ -1,18 +1,23 @@
 """Runs pytest suites through the probe."""
 
+import copy
 import os
+import shutil
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Self
 
 from flakefix_ci import process
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import CannotFork, InfrastructureError
 from flakefix_ci.domain.factors import HASH_SEED, RIVALS
+from flakefix_ci.domain.protocols import Site
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import Case, Inventory
 from flakefix_ci.domain.trials import Limits, Trial, Watch
 from flakefix_ci.languages.python.pytest.channel import Record
-from flakefix_ci.languages.python.pytest.session import FACTORS, Session
+from flakefix_ci.languages.python.pytest.preloading import Preloading
+from flakefix_ci.languages.python.pytest.session import FACTORS, Session, install_probe
 from flakefix_ci.workspace.launch import Launcher, split_assignments
 
 _MOST_WARM_PROCESSES = 4
@@ -45,6 +50,14 @@ class Pytest:
         self._has_services = False
         """Loading the tests loads a database client, so trials that run together might share a database."""
         self._junit_names: dict[tuple[str, str], str] = {}
+        self._preloading = Preloading()
+
+    def beside(self, site: Site) -> Self:
+        twin = copy.copy(self)
+        twin._launcher, twin._warm, twin._collector, twin._early = replace(self._launcher, site=site), {}, None, None
+        probe = install_probe(self._launcher.site.private)
+        shutil.copytree(probe, site.private / probe.name)  # with its bytecode
+        return twin
 
     def expect(self, file: str, *, only: bool) -> None:
         self._expected, self._only_expected = (file,), only
@@ -76,6 +89,7 @@ class Pytest:
             raise InfrastructureError(self._why_not_started(session, record))
         self._session = session.channel.facts["session"]
         cases = tuple(Case(**{**case, "names": tuple(case["names"])}) for case in record["cases"])
+        self._preloading.collected(session.channel.facts.get("fixtures", {}))
         ready = self._is_ready(session, limits)
         errors = tuple(session.channel.load_errors) or (() if cases else (session.child.output()[-2000:].strip(),))
         if not ready:
@@ -96,7 +110,7 @@ class Pytest:
 
     def keep_warm(self, warm: Hashable) -> None:
         if self._collector:
-            self._warm[warm, (), None], self._collector = self._collector, None
+            self._warm[warm, (), None, ()], self._collector = self._collector, None
 
     def _dismiss_collector(self) -> None:
         if self._collector:
@@ -137,6 +151,13 @@ class Pytest:
     def run(
         self, condition: Condition, inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable | None
     ) -> Trial:
+        trial = self._run(condition, inventory, watch, limits, warm)
+        self._preloading.observe(trial)
+        return trial
+
+    def _run(
+        self, condition: Condition, inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable | None
+    ) -> Trial:
         self._dismiss_collector()
         if self._early:
             if (watch, _files(condition, inventory)) == (_USES, self._expected) and not (
@@ -172,29 +193,34 @@ class Pytest:
         as_asked = status == 1 and tuple(each.test for each in trial.executions) == condition.order
         return trial if as_asked else replace(trial, executions=())
 
-    def _warm_up(self, condition: Condition, files: tuple[str, ...], limits: Limits) -> Session:
-        """A process that has collected the files and is safe to fork."""
+    def _warm_up(
+        self, condition: Condition, files: tuple[str, ...], fixtures: tuple[str, ...], limits: Limits
+    ) -> Session:
+        """A process that has collected the files, has set up the fixtures, and is safe to fork."""
         while len(self._warm) >= _MOST_WARM_PROCESSES:
             self._warm.pop(next(iter(self._warm))).close()
-        session = Session(
-            self._launcher, Condition().given(HASH_SEED, condition[HASH_SEED]), Watch(), files, serve=True
-        )
-        ready = False
+        preload = {"test": condition.order[0], "fixtures": fixtures} if fixtures else None
+        seeded = Condition().given(HASH_SEED, condition[HASH_SEED])
+        session = Session(self._launcher, seeded, Watch(), files, serve=True, preload=preload)
+        ready, forkable = False, self.forkable
         try:
-            ready = self._is_ready(session, limits)
+            ready = self._is_ready(session, self._preloading.limits(limits) if fixtures else limits)
         finally:
             if not ready:
                 session.close()
         if not ready:
+            if fixtures:
+                self._preloading.give_up()
+                self.forkable = forkable
             raise CannotFork
         return session
 
     def _fork(
         self, conditions: Sequence[Condition], inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable
     ) -> list[Trial]:
-        files = _files(conditions[0], inventory)
-        key = (warm, files, conditions[0][HASH_SEED])
-        session = self._warm.pop(key, None) or self._warm_up(conditions[0], files, limits)
+        files, fixtures = _files(conditions[0], inventory), self._preloading.shared_by(conditions)
+        key = (warm, files, conditions[0][HASH_SEED], fixtures)
+        session = self._warm.pop(key, None) or self._warm_up(conditions[0], files, fixtures, limits)
         try:
             trials = session.fork(conditions, watch, limits)
         except BaseException:

@@ -13,7 +13,7 @@ from typing import Any
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import OutOfTime
 from flakefix_ci.domain.state import Leak, Place
-from flakefix_ci.domain.trials import Call, Execution, Limits, Overlap, Signature, Trial, Uses
+from flakefix_ci.domain.trials import Call, Execution, Limits, Needs, Overlap, Signature, Trial, Uses
 from flakefix_ci.process import Child, hand_over
 
 Record = dict[str, Any]
@@ -60,14 +60,14 @@ class Channel:
                 self._pending.extend(map(json.loads, lines))
             elif status is not None:
                 return {"record": "exit", "status": status}
-            if limits and time.monotonic() > limits.deadline:
+            if limits and (time.monotonic() > limits.deadline or limits.abandoned()):
                 raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
             if time.monotonic() > end and not self._pending:
                 return {"record": "timeout"}
 
     def trial(self, condition: Condition, limits: Limits) -> tuple[Trial, Record]:
         """One trial's records, and the one that ended it."""
-        for kind in ("uses", "lines", "leaks", "calls", "overlap"):
+        for kind in ("uses", "lines", "leaks", "calls", "overlap", "needs", "slow"):
             self.facts.pop(kind, None)
         executions, writers = [], []
         while (record := self.until("start", "writer", "done", seconds=limits.start_up, limits=limits)).get("test"):
@@ -92,6 +92,8 @@ class Channel:
             writers=tuple(writers),
             calls=tuple(Call(**_fields(each)) for each in self.facts.get("calls", {}).get("calls", ())),
             overlap=Overlap(**_fields(self.facts.get("overlap", {}))),
+            needs=Needs(**_fields(self.facts.get("needs", {}))),
+            slow_fixtures=tuple(self.facts.get("slow", {}).get("fixtures", ())),
         )
         return trial, record
 

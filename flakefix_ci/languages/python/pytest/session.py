@@ -79,6 +79,7 @@ class Session:
     """With a `plain` command, the probe only observes. If `explained` names files, others may keep bare assertions.
 
     With `serve` it collects, then forks for each request; or, if it watches uses, runs a single request itself.
+    `preload` names a test, and those of its session fixtures that are set up before the forks.
     """
 
     def __init__(
@@ -92,6 +93,7 @@ class Session:
         serve: bool = False,
         plain: Sequence[str] | None = None,
         explained: tuple[str, ...] = (),
+        preload: Record | None = None,
     ) -> None:
         site = launcher.site
         self.folder = Path(tempfile.mkdtemp(dir=site.private))
@@ -108,6 +110,7 @@ class Session:
             "collect": collect,
             "files": files,
             "explained": explained,
+            "preload": preload,
             "condition": _for_probe(condition),
             "watch": vars(watch),
         }

@@ -17,6 +17,7 @@ _AREAS = {"$TMPDIR": PLAN["temp"], "$HOME": PLAN["home"], ".": PLAN["root"]}
 _EVENTS = frozenset(
     {"open", "os.mkdir", "os.symlink", "sqlite3.connect", "socket.bind", "tempfile.mkdtemp", "tempfile.mkstemp"}
 )
+_FIRST_EPHEMERAL_PORT = 32768
 _lexists, _abspath = os.path.lexists, os.path.abspath
 
 
@@ -50,6 +51,8 @@ def open_sockets() -> int:
 class Footprint:
     def __init__(self, report_stray: Callable[[str], None]) -> None:
         self.ports: list[int] = []
+        self.calls_out = False
+        """It connected to a fixed port."""
         self.created: list[str] = []
         self.strays: list[str] = []
         self.random_names: set[str] = set()
@@ -58,6 +61,8 @@ class Footprint:
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "socket.connect" and isinstance(args[1], tuple):
+            self.calls_out |= any(isinstance(port, int) and port < _FIRST_EPHEMERAL_PORT for port in args[1][1:2])
         if event not in _EVENTS or (event == "open" and not args[2] & os.O_CREAT):
             return
         subject = args[1] if event in ("socket.bind", "os.symlink") else args[0]

@@ -11,16 +11,18 @@ import os
 import threading
 from collections.abc import Generator
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import pytest
 
-from . import bytecode, failures, observers, teardown
+from . import bytecode, failures, observers, preload, teardown
 from .boot import PLAN
 from .channel import send
 from .trials import Onlooker, Trials, claim
 
 _RETRY_PLUGINS = ("rerunfailures", "flaky", "pytest-retry")
+_SLOW_FIXTURE = 0.3
 # Options that would shuffle, distribute or cut short the run.
 _OVERRIDES = {
     "numprocesses": 0,
@@ -72,8 +74,12 @@ class Observer(Onlooker):
             with self._draws():
                 yield
         else:
+            started = perf_counter()
             with self.interrupts.deferred(), self._wide_fixture(fixturedef, request):
                 yield
+            if fixturedef.scope == "session" and perf_counter() - started > _SLOW_FIXTURE:
+                self.slow_fixtures.append(preload.name_of(fixturedef))
+                send("slow", fixtures=self.slow_fixtures)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Generator[None, Any, None]:
@@ -108,6 +114,7 @@ class Observer(Onlooker):
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, Any, None]:
         if PLAN["watch"]["plain"]:
+            self._report_needs()
             send("done", threads=threading.active_count() > 1, status=int(exitstatus))
         with self.interrupts.deferred():
             yield
@@ -140,10 +147,14 @@ class Probe(Observer, Trials):
             send("error", text=f"{report.nodeid}: {str(report.longrepr)[-2000:]}")
 
     def pytest_collection_finish(self, session: Any) -> None:
+        if PLAN["collect"]:
+            send("fixtures", groups=preload.groups(session.items))
         self._found(list(session.items), _names)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> bool:
+        if PLAN["preload"]:
+            self.inherited = preload.set_up(self.by_id[PLAN["preload"]["test"]], PLAN["preload"]["fixtures"])
         self._follow_plan()
         return True
 
@@ -156,6 +167,7 @@ class Probe(Observer, Trials):
 
     def _arrange(self, items: list[Any]) -> list[Any]:
         self.session.items = items
+        preload.disown(self.inherited)
         return items
 
     def _execute(self, item: Any, following: Any) -> None:

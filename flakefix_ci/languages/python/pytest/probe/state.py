@@ -131,6 +131,9 @@ class State:
                     found += [change for change in table.changes() if not change.key.startswith(_UNWATCHED_KEYS)]
         return found
 
+    def inherit(self, fixturedefs: list[Any]) -> None:
+        self.heap.walk([root for each in fixturedefs for root in _value_of(each)], _OWN_DEPTH)
+
     @contextlib.contextmanager
     def wide_fixture(self, fixturedef: Any, request: Any) -> Iterator[None]:
         """What a wider fixture sets up for the last test as well is no leak, but it can hold one."""
@@ -140,11 +143,7 @@ class State:
             yield
         if not shared:
             return
-        file = project_path(getattr(getattr(fixturedef.func, "__code__", None), "co_filename", ""))
-        roots = [
-            (value, Place("fixture", fixturedef.argname, (), file), None)
-            for value in (fixturedef.cached_result or ())[:1]
-        ]
+        roots = _value_of(fixturedef)
         for change in self._changes():
             if change.key not in earlier:
                 change.accept()
@@ -203,3 +202,9 @@ class State:
             if isinstance(change.table, Cache):
                 change.table.saved = change.table.read()
         return bool(changes)
+
+
+def _value_of(fixturedef: Any) -> list[tuple[Any, Place, Any]]:
+    file = project_path(getattr(getattr(fixturedef.func, "__code__", None), "co_filename", ""))
+    place = Place("fixture", fixturedef.argname, (), file)
+    return [(value, place, None) for value in (fixturedef.cached_result or ())[:1]]

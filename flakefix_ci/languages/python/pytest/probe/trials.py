@@ -6,6 +6,7 @@ import contextlib
 import faulthandler
 import importlib.util
 import os
+import resource
 import signal
 import sys
 import threading
@@ -42,6 +43,15 @@ class Onlooker:
         self.draws = observers.Draws()
         self.watching_uses = PLAN["watch"]["uses"]
         self.interrupts = teardown.Interrupts()
+        self.slow_fixtures: list[str] = []
+
+    def _report_needs(self) -> None:
+        memory = 1024 * sum(
+            resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+        )
+        footprint = self.footprint
+        shared = bool(footprint.ports or footprint.strays or footprint.calls_out) or observers.has_driver()
+        send("needs", cpu=sum(os.times()[:4]), memory=memory, shared=shared)
 
     def _draws(self) -> Any:
         return self.draws.watch() if self.watching_uses else contextlib.nullcontext()
@@ -66,6 +76,8 @@ class Trials(Onlooker):
         self.collected: list[Any] = []
         self.by_id: dict[str, Any] = {}
         self.state: Any = None
+        self.inherited: list[Any] = []
+        """The fixtures that were set up before the fork."""
 
     def _execute(self, item: Any, following: Any) -> None:
         """Run one test, and tear down the fixtures that the following one does not share."""
@@ -122,6 +134,7 @@ class Trials(Onlooker):
         finally:
             if self.state:
                 self.state.undoing.redo()
+        self._report_needs()
         send("done", threads=threading.active_count() > 1)
 
     def _rivals(self, tests: list[str]) -> Any:
@@ -143,6 +156,7 @@ class Trials(Onlooker):
             from .state import State
 
             self.state = State(items, self.footprint, watch["restore"], watch["writers"], watch["libraries"])
+            self.state.inherit(self.inherited)
         if items and watch["calls"]:
             from .calls import Calls
 
