@@ -1,5 +1,6 @@
 """Where kinds of flake and languages meet: a kind asks for an edit, and a language writes it."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -91,6 +92,14 @@ class Editor:
         """Wait until a server answers, in place of the sleep after its start."""
         return ()
 
+    def wait_for_page(self) -> Iterable[Patch]:
+        """Let the failing assertion on a browser's page wait."""
+        return ()
+
+    def serialise(self, late: Statement) -> Iterable[Patch]:
+        """In product code: make one step of the steps around that statement."""
+        return ()
+
     def use_fake_timers(self) -> Iterable[Patch]:
         return ()
 
@@ -104,3 +113,17 @@ class Editor:
     def use_own_path(self, name: str) -> Iterable[Patch]:
         """Put the file of that name in a temporary folder of the test's own."""
         return ()
+
+    def use_any_port(self, port: int) -> Iterable[Patch]:
+        """Let the system choose the port, in place of that one."""
+        return ()
+
+    def formatters(self, path: str) -> Iterable[tuple[str, ...]]:
+        """The commands that the project formats such a file with. Each is given the file, and changes it in place."""
+        return ()
+
+    def _is_mentioned(self, pattern: str, path: str, names: Iterable[str]) -> bool:
+        """In a file of one of those names, beside or above the path."""
+        folders = path.split("/")[:-1]
+        files = ("/".join((*folders[:depth], name)) for depth in range(len(folders) + 1) for name in names)
+        return any(re.search(pattern.encode(), self.context.read(file) or b"") for file in files)

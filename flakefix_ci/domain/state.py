@@ -8,6 +8,8 @@ LeakKind = Literal[
     "contents",  # a list, dict, set or deque changed in place
     "reload",  # a module was executed again
     "cache",  # a functools cache
+    "django-cache",  # one that Django keeps in memory
+    "rows",  # those that Django's models committed to a table
     "iterator",  # an iterator moved on
     "mock",  # a shared mock recorded calls or was configured
     "environment",

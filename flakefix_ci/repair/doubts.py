@@ -27,6 +27,7 @@ class Doubts:
         return [
             *filter(None, [self._found.failure.caution if self._found else ""]),
             *self._pinning(patch),
+            *self._in_product(patch),
             *(self._suspicion.questions(patch) if self._suspicion else ()),
             *(
                 f"Nothing shows that the patched test still catches bugs: {check.detail.rstrip('.')}."
@@ -34,6 +35,11 @@ class Doubts:
                 if (check.name, check.status) == ("faults-caught", "not-run")
             ),
         ]
+
+    def _in_product(self, patch: Patch) -> Iterator[str]:
+        files = [edit.path for edit in patch.edits if not self._job.allowlist.is_test(edit.path)]
+        if files and patch.author not in ("agents", "person"):
+            yield f"A rule changed the product, in {files[0]}, to mend a bug. Check other code that uses the same data."
 
     def _pinning(self, patch: Patch) -> Iterator[str]:
         found, pinned = self._found, pins(patch)

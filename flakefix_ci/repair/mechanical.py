@@ -13,6 +13,7 @@ from flakefix_ci.kinds import KINDS, diagnose, kind_of
 from flakefix_ci.lab.search import Search
 from flakefix_ci.languages import editor_for
 from flakefix_ci.repair.examiner import Examiner
+from flakefix_ci.repair.formatting import Formatting
 from flakefix_ci.repair.job import Job
 
 _MOST_LAYERS = 3
@@ -44,6 +45,7 @@ class _Remedies:
     def __init__(self, job: Job, examiner: Examiner) -> None:
         self.job, self.examiner = job, examiner
         self._counterexamples: list[Condition] = []
+        self._formatting = Formatting(job.bench)
 
     def attempts(self, diagnosis: Diagnosis, beneath: Patch, layer: int) -> Iterator[Attempt]:
         partial: tuple[Patch, Condition] | None = None
@@ -73,8 +75,8 @@ class _Remedies:
         ).on(beneath)
         second_best = []
         for remedy in propose(context):
-            patch = beneath.then(remedy)
-            if not context.cures(remedy):
+            patch = self._formatting.apply(beneath.then(remedy), editor_for(context).formatters)
+            if not self._passes(diagnosis.reproduction.failing, patch):
                 job.journal.emit("dropped", title=remedy.title, author=remedy.author)
             elif self.examiner.prover.survives_second_run(patch):
                 yield patch

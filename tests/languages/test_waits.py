@@ -6,6 +6,7 @@ import pytest
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.edits import Context
+from flakefix_ci.domain.factors import BUSY_PORTS
 from flakefix_ci.domain.findings import Diagnosis, Reproduction, Tally, Timing
 from flakefix_ci.domain.interruptions import Interruption, Statement
 from flakefix_ci.domain.suites import Case, Inventory
@@ -42,6 +43,113 @@ CASES = {
          \t}
          }
         """,  # noqa: E501
+    ),
+    "go waits with testify": (
+        "early check",
+        "oven_test.go",
+        """
+         package oven
+         import "time"
+         func TestIt(t *testing.T) {
+        -\ttime.Sleep(time.Millisecond)
+        +\trequire.Eventually(t, func() bool { return oven.Hot() }, 10*time.Second, 10*time.Millisecond)
+        !\trequire.True(t, oven.Hot())
+         }
+        """,
+    ),
+    "java waits with awaitility": (
+        "early check",
+        "src/test/java/OvenTest.java",
+        """
+         import static org.awaitility.Awaitility.await;
+         class OvenTest {
+           @Test void TestIt() throws Exception {
+        -    Thread.sleep(5);
+        +    await().untilAsserted(() -> assertTrue(oven.isHot()));
+        !    assertTrue(oven.isHot());
+           }
+         }
+        """,
+    ),
+    "python lets the system choose the port": (
+        "resource",
+        "test_oven.py",
+        """
+         import urllib.request
+        -PORT = 8765
+         def TestIt():
+        -    server = HTTPServer(("localhost", PORT), Handler)
+        +    server = HTTPServer(("localhost", 0), Handler)
+        +    port = server.server_address[1]
+        -    assert get("http://localhost:8765/heat") == get(f"http://localhost:{PORT}/")
+        +    assert get(f"http://localhost:{port}/heat") == get(f"http://localhost:{port}/")
+        """,
+    ),
+    "python locks a method of the product": (
+        "race",
+        "oven.py",
+        """
+         import math
+        +import threading
+
+
+         class Oven:
+             def __init__(self):
+                 self.heat = 0
+        +        self._lock = threading.RLock()
+
+             def warm(self):
+                 "By one degree."
+        -        before = self.heat
+        !-        self.heat = before + 1
+        +        with self._lock:
+        +            before = self.heat
+        +            self.heat = before + 1
+        """,
+    ),
+    "python lets a folder exist": (
+        "race",
+        "oven.py",
+        """
+         def store(folder):
+        -    if not os.path.isdir(folder):
+        !-        os.makedirs(folder)
+        +    os.makedirs(folder, exist_ok=True)
+        """,
+    ),
+    "go locks a method of the product": (
+        "race",
+        "oven.go",
+        """
+         package oven
+         import (
+         \t"math"
+        +\t"sync"
+         )
+         type Oven struct {
+        +\tmu sync.Mutex
+         \theat int
+         }
+         func (o *Oven) Warm() {
+        +\to.mu.Lock()
+        +\tdefer o.mu.Unlock()
+         \tbefore := o.heat
+        !\to.heat = before + 1
+         }
+        """,
+    ),
+    "java locks a method of the product": (
+        "race",
+        "src/main/java/Oven.java",
+        """
+         class Oven {
+        -  public void warm() {
+        +  public synchronized void warm() {
+             int before = heat;
+        !    heat = before + 1;
+           }
+         }
+        """,
     ),
     "go sets a variable through the test": (
         "victim",
@@ -228,14 +336,16 @@ CASES = {
 
 def remedies(what, path, source, line):
     case, kind = Case("it", path, ("TestIt",)), what if what in CAUSES else "timing"
-    failing = Condition(("it",), edits=(Interruption(Statement("product", "", ""), 1),))
+    late = Statement(path if what == "race" else "product", "", "", line=line)
+    failing = Condition(("it",), edits=(Interruption(late, 1),)).given(BUSY_PORTS, (8765,) * (what == "resource"))
     timing = Timing(0.1, what, Statement(path, "", "", line=line)) if kind == "timing" else None
     failure = Execution("it", "failed", 0, Signature("Error", path), line=line)
     found = Reproduction("it", CAUSES[kind], failing, None, failure, Tally(3, 3), ("it",), timing=timing)
     inventory = Inventory((case,), packages=frozenset({"vitest" if b"vitest" in source else "jest"}))
     read = {path: source}.get
-    for patch in propose(Context(Diagnosis(found), inventory, read, bool, bool)):
-        checks = inspect_patch(patch, allowlist=Allowlist(), read=read, target=case, nature=CAUSES[kind].nature)
+    allowlist = Allowlist([path])
+    for patch in propose(Context(Diagnosis(found), inventory, read, bool, bool, allowlist.is_test)):
+        checks = inspect_patch(patch, allowlist=allowlist, read=read, target=case, nature=CAUSES[kind].nature)
         assert [check for check in checks if check.status != "passed"] == []
         yield patch.edits[0].after.decode()
 
@@ -245,6 +355,7 @@ def remedies(what, path, source, line):
 def test_the_patch_reads_as_the_project_would_write_it(name, newline):
     what, path, diff = CASES[name]
     rows = dedent(diff.removeprefix("\n")).splitlines()
+    rows = [row or " " for row in rows]
     line = next((n for n, row in enumerate((x for x in rows if x[0] != "+"), 1) if row[0] == "!"), 0)
     rows = [row[1:] if row.startswith("!-") else row for row in rows]
     before, after = ("".join(row[1:] + newline for row in rows if row[0] != mark) for mark in "+-")

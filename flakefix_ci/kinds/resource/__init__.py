@@ -45,6 +45,8 @@ class Resource(Kind):
 
     def remedies(self, editor: Editor) -> Iterator[Patch]:
         found = editor.context.reproduction
+        for port in found.failing[BUSY_PORTS]:
+            yield from editor.use_any_port(port)
         for path in found.failing[BUSY_PATHS] or (found.uses.paths if found.failing.sets(RIVALS) else ()):
             yield from editor.use_own_path(path.rstrip("/").rpartition("/")[2])
 

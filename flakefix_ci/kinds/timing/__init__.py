@@ -105,11 +105,16 @@ class Timing(Kind):
             yield Challenge(filter(None, [_fresh_search(candidate)]), 1, fresh=True)
 
     def remedies(self, editor: Editor) -> Iterator[Patch]:
-        """None hides a race in the product."""
+        """A race in the product is mended there, or not at all."""
         found = editor.context.reproduction
+        if found.failing.sets(LATENCY):
+            yield from editor.wait_for_page()
         if not (timing := found.timing):
             return
-        if timing.pattern == "two readings":
+        if timing.pattern == "race":
+            if not editor.context.is_test((late := found.failing.edits[0].before).path):
+                yield from editor.serialise(late)
+        elif timing.pattern == "two readings":
             yield from editor.freeze_clock()
         elif timing.pattern == "hurry":
             yield from editor.use_fake_timers()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tree_sitter import Node
 
+from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.languages.common.editing import DEADLINE, Text, TreeEditor, operand
 from flakefix_ci.languages.common.hooks import field
@@ -13,7 +14,7 @@ from flakefix_ci.syntax.parsing import text
 
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _SORTS = {"string": "Strings", "int": "Ints", "float64": "Float64s"}
-_MANAGED = ("os", "sort", "time")
+_MANAGED = ("os", "sort", "sync", "time")
 """The imports that an edit may need, or leave unused."""
 
 
@@ -40,12 +41,34 @@ class GoEditor(TreeEditor):
         wrong, right = (self.inlined(each, [*between, *opening]) for each in pending)
         start, pause = f"deadline := time.Now().Add({DEADLINE} * time.Second)", "time.Sleep(10 * time.Millisecond)"
         lock = next((text(each) for each in between if re.fullmatch(r"[\w.]+\.R?Lock\(\)", text(each))), None)
+        if lock is None and (testify := re.match(r"(assert|require)\.\w+\((\w+),", text(check))):
+            holds = f"func() bool {{ return {right} }}"
+            yield [f"{testify[1]}.Eventually({testify[2]}, {holds}, {DEADLINE}*time.Second, 10*time.Millisecond)"]
         if lock is None:
             condition = f"({wrong})" if "||" in wrong else wrong
             yield [start, f"for {condition} && time.Now().Before(deadline) {{", f"\t{pause}", "}"]
         else:
             read = [lock, f"done := {right}", lock.replace("Lock()", "Unlock()"), "if done {", "\tbreak", "}"]
             yield [f"for {start}; time.Now().Before(deadline); {pause} {{", *(f"\t{line}" for line in read), "}"]
+
+    def formatters(self, path: str) -> Iterator[tuple[str, ...]]:
+        yield "gofmt", "-w"
+
+    def serialise(self, late: Statement) -> Iterator[Patch]:
+        source = self.open(late.path)
+        method = self.statement_at(source, late.line)
+        while method and method.type != "method_declaration":
+            method = method.parent
+        receiver = re.fullmatch(r"\((\w+) \*(\w+)\)", text(field(method, "receiver")))
+        if not (method and receiver) or "Lock()" in text(method):  # a second lock may deadlock with the first
+            return
+        struct = re.search(rb"type %b struct \{\r?\n" % receiver[2].encode(), source.content)
+        if struct and not re.search(rb"\bmu\b", source.content):
+            source.insert(struct.end(), f"\tmu sync.Mutex{source.newline}")
+            source.add_before(
+                self.statements(method)[0], [f"{receiver[1]}.mu.Lock()", f"defer {receiver[1]}.mu.Unlock()"]
+            )
+            yield self.patch(source, "serialise", f"Let one caller at a time into {self.syntax.name_of(method)}")
 
     def compare_unordered(self, why: str) -> Iterator[Patch]:
         title = f"Ignore the order of a result in {self.test_name}"
@@ -136,6 +159,10 @@ def _with_import(content: bytes, name: str, newline: str) -> bytes:
     if f'"{name}"' in code:
         return content
     code = re.sub(r'(?m)^import ("[^"]+")(?=\r?$)', rf"import ({newline}\t\1{newline})", code, count=1)
+    if not re.search(r"(?m)^import\b", code):
+        code = re.sub(
+            r"(?m)^package \w+.*\n", lambda line: f'{line[0]}{newline}import "{name}"{newline}', code, count=1
+        )
     if group := re.search(r"(?m)^import \(\r?\n((?:\t.*\n)*)", code):
         lines = sorted([*group[1].splitlines(), new], key=lambda line: line.partition('"')[2])
         code = code[: group.start(1)] + "".join(line + newline for line in lines) + code[group.end(1) :]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tree_sitter import Node
 
+from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.languages.common.editing import DEADLINE, Text, TreeEditor, operand
 from flakefix_ci.languages.common.hooks import field
@@ -23,6 +24,9 @@ class JvmEditor(TreeEditor):
 
     def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
         java = source.path.endswith(".java")
+        if re.search(rb"import (static )?org\.awaitility\.Awaitility\.(await|\*)", source.content):
+            code = self.inlined(text(check), between).rstrip(";")
+            yield [f"await().untilAsserted(() -> {code});" if java else f"await().untilAsserted {{ {code} }}"]
         given = next((x for x in descendants(check) if x.type in ("argument_list", "value_arguments")), None)
         values = [self.inlined(text(each), between) for each in given.named_children] if given else []
         name = re.match(r"(?:[\w.]+\.)?(assert\w+)\(", text(check))
@@ -48,8 +52,22 @@ class JvmEditor(TreeEditor):
 
     def allow_waiting(self, source: Text, function: Node) -> None:
         declares = any(each.type == "throws" for each in function.children)
-        if source.path.endswith(".java") and not declares and (parameters := field(function, "parameters")):
+        sleeps = any("Thread.sleep" in new for *_, new in source.changes)
+        if source.path.endswith(".java") and sleeps and not declares and (parameters := field(function, "parameters")):
             source.insert(parameters.end_byte, " throws InterruptedException")
+
+    def serialise(self, late: Statement) -> Iterator[Patch]:
+        source = self.open(late.path)
+        method = self.statement_at(source, late.line)
+        while method and method.type not in ("method_declaration", "function_declaration"):
+            method = method.parent
+        if not method or re.search(r"(?i)synchronized|lock\(|\bsuspend\b", text(method)):
+            return
+        if start := field(method, "type_parameters") or field(method, "type") if late.path.endswith(".java") else None:
+            source.insert(start.start_byte, "synchronized ")
+        else:
+            source.add_before(method, ["@Synchronized"])
+        yield self.patch(source, "serialise", f"Let one caller at a time into {self.syntax.name_of(method)}")
 
     def compare_unordered(self, why: str) -> Iterator[Patch]:
         for source, node in self.failing_statement():

@@ -28,6 +28,15 @@ _PENDING = {
     "toHaveBeenCalledWith": "{subject}.mock.calls.length === 0",
     "toHaveBeenCalledTimes": "{subject}.mock.calls.length < {value}",
 }
+_WEB_FIRST = {
+    ("textContent", "toBe"): "toHaveText",
+    ("textContent", "toEqual"): "toHaveText",
+    ("textContent", "toContain"): "toContainText",
+    ("allTextContents", "toEqual"): "toHaveText",
+    ("inputValue", "toBe"): "toHaveValue",
+    ("count", "toBe"): "toHaveCount",
+    ("count", "toEqual"): "toHaveCount",
+}
 _FINISHERS, _CLOSERS = ("flush", "drain", "idle", "settled", "whenIdle"), ("close", "stop", "dispose", "end")
 
 
@@ -87,6 +96,29 @@ class Waits(TreeEditor):
         if pending:
             loop = f"while ({pending} && Date.now() < deadline) {{"
             yield [f"const deadline = Date.now() + {_DEADLINE};", loop, f"\t{_NAP}", "}"]
+
+    def wait_for_page(self) -> Iterator[Patch]:
+        for opened, check in self.failing_statement():
+            if not (found := _EXPECTATION.fullmatch(text(check))) or not found[1].startswith("await "):
+                return
+            reading, ways = found[1].removeprefix("await "), []
+            locator, _, method = reading.removesuffix("()").rpartition(".")
+            if matcher := _WEB_FIRST.get((method, found[2])):
+                ways.append(f"await expect({locator}).{matcher}({found[3]});")
+            ways.append(f"await expect.poll(() => {reading}).{found[2]}({found[3]});")
+            for way in ways:
+                source = self.open(opened.path)
+                source.replace(check, _ended(source, [way])[0])
+                sleep = check.prev_named_sibling
+                if sleep and re.fullmatch(r"await \w+\.waitForTimeout\(.*", text(sleep)):
+                    source.replace_lines(sleep)
+                yield self.patch(source, "wait-until", f"Wait for the page in {self.test_name}")
+
+    def formatters(self, path: str) -> Iterator[tuple[str, ...]]:
+        if self._is_mentioned('"prettier"', path, ["package.json"]):
+            yield "prettier", "--write"
+        if self._is_mentioned("@biomejs/biome", path, ["package.json"]):
+            yield "biome", "format", "--write"
 
     def finish_work(self, before: Statement, work: Statement, *, for_good: bool) -> Iterator[Patch]:
         product = (self.context.read(work.path) or b"").decode(errors="replace")

@@ -59,10 +59,8 @@ def _override_settings(source: Source, case: Case, leaks: Sequence[Leak], why: s
         raise Inapplicable
     source.replace(function, function.with_changes(body=function.body.with_changes(body=rest)))
     if len(re.findall(r"\bsettings\b", source.module.code)) == 1:
-        kept = [each for each in source.module.body if code(each).strip() != "from django.conf import settings"]
-        source.module = source.module.with_changes(body=kept)
-    if not re.search(r"import .*\boverride_settings\b", source.module.code):
-        source.add_import("from django.test import override_settings", own=False)
+        source.drop_line("from django.conf import settings")
+    source.import_name("django.test", "override_settings")
     source.decorate(case.names, f"override_settings({found[1]}={value})")
 
 
@@ -83,8 +81,7 @@ def _at_the_line(source: Source, case: Case, leaks: Sequence[Leak], why: str) ->
     source.replace(function, cst.ensure_type(changed, cst.FunctionDef))
     source.add_parameter(case.names, annotations.parameter(source, "monkeypatch"))
     if not re.search(r"\bos\.", source.module.code):
-        kept = [each for each in source.module.body if code(each).strip() != "import os"]
-        source.module = source.module.with_changes(body=kept)
+        source.drop_line("import os")
 
 
 def _monkeypatching(line: cst.CSTNode, leaks: Sequence[Leak]) -> str:

@@ -27,7 +27,7 @@ def narrow_scope(context: Context) -> Iterator[Patch]:
     target = context.target
     for place in filter(None, (leak.place for leak in context.diagnosis.leaks)):
         if place.root == "fixture":
-            for path, names in _wide_fixtures(context, target):
+            for path, names in wide_fixtures(context, target):
                 if names[-1] == place.name:
                     yield from attempt(partial(_narrow_fixture, context, path, names))
         elif place.file == target.file and len(target.names) > 1 and place.steps[:1] == (f".{target.names[0]}",):
@@ -36,12 +36,12 @@ def narrow_scope(context: Context) -> Iterator[Patch]:
 
 def narrow_any_scope(context: Context) -> Iterator[Patch]:
     """Of each one that the test uses, since state inside a C extension or a server has no name."""
-    for path, names in _wide_fixtures(context, context.target):
+    for path, names in wide_fixtures(context, context.target):
         yield from attempt(partial(_narrow_fixture, context, path, names))
     yield from attempt(partial(_narrow_class, context, context.target))
 
 
-def _wide_fixtures(context: Context, case: Case) -> list[tuple[str, Names]]:
+def wide_fixtures(context: Context, case: Case) -> list[tuple[str, Names]]:
     draft = Draft(context.read)
     folders = case.file.split("/")[:-1]
     conftests = [posixpath.join(*folders[:depth], "conftest.py") for depth in range(len(folders) + 1)]
@@ -78,9 +78,7 @@ def _decorators(function: cst.FunctionDef) -> str:
     return "".join(map(code, function.decorators))
 
 
-def _narrow_fixture(context: Context, path: str, names: Names) -> Patch:
-    draft = Draft(context.read)
-    function = draft[path].function(names)
+def narrowed(function: cst.FunctionDef) -> cst.FunctionDef:
     decorators = []
     for decorator in function.decorators:
         if isinstance(call := decorator.decorator, cst.Call) and m.findall(call, _WIDE_SCOPE):
@@ -90,7 +88,13 @@ def _narrow_fixture(context: Context, path: str, names: Names) -> Patch:
                 decorator=call.with_changes(args=kept[:-1] + last) if kept else call.func
             )
         decorators.append(decorator)
-    draft[path].replace(function, function.with_changes(decorators=decorators))
+    return function.with_changes(decorators=decorators)
+
+
+def _narrow_fixture(context: Context, path: str, names: Names) -> Patch:
+    draft = Draft(context.read)
+    function = draft[path].function(names)
+    draft[path].replace(function, narrowed(function))
     draft[path].explain(names, _WHY)
     reason = f"Tests shared one `{names[-1]}`, so each saw what earlier ones had left in it."
     return draft.patch("narrow-scope", f"Give each test its own {names[-1]}", reason)

@@ -130,7 +130,7 @@ class Source:
         body = body_of(function)
         start = int(is_docstring(body[0]))
         rest = [_spaced(body[start], 1), *body[start + 1 :]] if body[start:] else []
-        self._set_body(function, [*body[:start], *statements, *rest])
+        self.set_body(function, [*body[:start], *statements, *rest])
 
     def add_member(self, names: Names, statement: cst.BaseStatement) -> None:
         """Put a method before a class's first one."""
@@ -139,9 +139,9 @@ class Source:
         index = next((i for i, each in enumerate(body) if isinstance(each, cst.FunctionDef)), len(body))
         gap = 1 if index else _blank_lines(body[0])
         rest = [_spaced(body[index], 1), *body[index + 1 :]] if body[index:] else []
-        self._set_body(owner, [*body[:index], _spaced(statement, gap), *rest])
+        self.set_body(owner, [*body[:index], _spaced(statement, gap), *rest])
 
-    def _set_body(self, definition: Definition, body: list[cst.BaseStatement]) -> None:
+    def set_body(self, definition: Definition, body: list[cst.BaseStatement]) -> None:
         block = definition.body if isinstance(definition.body, cst.IndentedBlock) else cst.IndentedBlock([])
         self.replace(definition, definition.with_changes(body=block.with_changes(body=body)))
 
@@ -210,12 +210,34 @@ class Source:
         self.add_import(f"import {module}" + (f" as {alias}" if alias else ""), own=bool(file))
         return alias or module
 
+    def import_name(self, module: str, name: str) -> None:
+        """On the line that imports from that library's module already, if it is a single one."""
+        for line in (self.module.body[index] for index in imports.leading(self.module)):
+            if found := re.fullmatch(rf"from {re.escape(module)} import ([\w, ]+)", code(line).strip()):
+                names = found[1].split(", ")
+                if name not in names:
+                    new = cst.parse_statement(f"from {module} import {', '.join(sorted([*names, name]))}")
+                    self.replace(line, line.with_changes(body=new.body))
+                return
+        if name not in imports.bound_names(self.module):
+            self.add_import(f"from {module} import {name}", own=False)
+
+    def drop_line(self, line: str) -> None:
+        body = [each for each in self.module.body if code(each).strip() != line]
+        if body and body[0] is not self.module.body[0] and not _is_commented(body[0]):
+            body[0] = body[0].with_changes(leading_lines=[])
+        self.module = self.module.with_changes(body=body)
+
     def add_import(self, line: str, *, own: bool) -> None:
         self.module = imports.insert(self.module, cst.parse_statement(line), own=own)
 
 
 def _blank_lines(statement: cst.BaseStatement) -> int:
     return sum(line.comment is None for line in getattr(statement, "leading_lines", ()))
+
+
+def _is_commented(statement: cst.BaseStatement) -> bool:
+    return any(line.comment for line in getattr(statement, "leading_lines", ()))
 
 
 def _spaced(statement: cst.BaseStatement, blank: int) -> cst.BaseStatement:

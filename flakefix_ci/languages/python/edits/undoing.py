@@ -28,6 +28,8 @@ def subject(leak: Leak) -> str:
     text = leak.name
     if leak.kind == "logger":
         text = f"log_{leak.part}"
+    elif leak.kind == "django-cache":
+        text = "cache"
     elif leak.kind == "file":
         text = leak.name.rpartition("/")[2] or "file"
     elif leak.place:
@@ -135,6 +137,17 @@ def _call(method: str) -> Callable[[Leak, Source, str], Undoing]:
         return replace(_same_either_way(f"{function}()"), cleanups=(function,), fixture=_fixture(leak))
 
     return write
+
+
+def _django_cache(leak: Leak, source: Source, saved: str) -> Undoing:
+    name = "cache" if leak.name == "default" else "caches"
+    source.import_name("django.core.cache", name)
+    function = f"{name}.clear" if name == "cache" else f"caches[{leak.name!r}].clear"
+    return replace(_same_either_way(f"{function}()"), cleanups=(function,))
+
+
+def _rows(leak: Leak, source: Source, saved: str) -> Undoing:
+    raise Inapplicable  # a teardown that empties a table could meet a real database
 
 
 def _iterator(leak: Leak, source: Source, saved: str) -> Undoing:
@@ -258,6 +271,8 @@ _WRITERS: dict[str, Callable[[Leak, Source, str], Undoing]] = {
     "contents": _contents,
     "reload": _reload,
     "cache": _call("cache_clear"),
+    "django-cache": _django_cache,
+    "rows": _rows,
     "mock": _call("reset_mock"),
     "iterator": _iterator,
     "environment": _environment,

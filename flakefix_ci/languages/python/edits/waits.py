@@ -125,6 +125,33 @@ class Waits(TreeEditor):
                     source.insert(parameters.end_byte - 1, ", tmp_path" if parameters.named_children else "tmp_path")
             yield self.patch(source, "own-path", f"Give each test its own {name}")
 
+    def use_any_port(self, port: int) -> Iterator[Patch]:
+        """Where one function both binds the port and uses it."""
+        original = self.open(self.context.target.file)
+        names = re.findall(rf"(?m)^\s*(\w+) = {port}\r?$", text(original.root))
+        number = "|".join((str(port), *names))
+        for statement in self.statements(original.root):
+            address = rf"\(\([^(),]+, ({number})\)"
+            if found := re.match(rf"([\w.]+) = [\w.]*Server{address}", text(statement)):
+                chosen = f"{found[1]}.server_address[1]"
+            elif found := re.match(rf"([\w.]+)(?:\.bind| = [\w.]*create_server){address}", text(statement)):
+                chosen = f"{found[1]}.getsockname()[1]"
+            else:
+                continue
+            source = self.open(original.path)
+            source.replace(statement, text(statement)[: found.start(2)] + "0" + text(statement)[found.end(2) :])
+            later = [x for x in descendants(self.function_around(statement)) if x.start_byte >= statement.end_byte]
+            for node in later:
+                if node.type in ("integer", "identifier") and re.fullmatch(number, text(node)):
+                    source.replace(node, "port")
+                elif node.type == "string" and re.fullmatch(rf"['\"][^{{}}]*:{port}\b[^{{}}]*", text(node)):
+                    source.replace(node, "f" + text(node).replace(f":{port}", ":{port}"))
+            if len(source.changes) > 1:
+                source.add_after(statement, [f"port = {chosen}"])
+            for name in (each for each in names if len(re.findall(rf"\b{each}\b".encode(), source.changed())) == 1):
+                source.replace_lines(next(x for x in descendants(source.root) if text(x) == f"{name} = {port}"))
+            yield self.patch(source, "any-port", f"Let the system choose the port in {self.test_name}")
+
 
 def _pending(check: Node) -> Iterator[str]:
     """What holds while the check would fail, the plainest first."""

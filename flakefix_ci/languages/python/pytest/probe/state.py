@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from .django_state import Caches, Rows
 from .footprint import Footprint, concrete
 from .heap import Attributes, Cache, Heap, Place
 from .observers import project_path
@@ -79,6 +80,8 @@ class State:
             Settings("setting:"),
             Environment("environment:"),
             Loggers("logger:"),
+            Caches("django-cache:"),
+            Rows("rows:"),
             self.files,
             Imports("import:"),
         ]

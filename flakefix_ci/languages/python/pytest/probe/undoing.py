@@ -10,6 +10,7 @@ import contextlib
 import functools
 from typing import Any
 
+from .django_state import Caches, Rows
 from .heap import Cache
 from .surroundings import Files
 from .tables import Change
@@ -26,7 +27,7 @@ class Undoing:
         for change in chosen:
             with contextlib.suppress(Exception):  # a piece that cannot be undone shows as one that cures nothing
                 change.undo()
-                if not isinstance(change.table, (Files, Cache)):  # what these held is gone
+                if not isinstance(change.table, (Files, Cache, Caches, Rows)):  # what these held is gone
                     self._undone[change.key] = change
         return bool(chosen)
 
