@@ -35,6 +35,7 @@ class Measurement:
     team: str = ""
     """`full` or `lone`, if agents did the work."""
     cost_usd: float = 0.0
+    added_lines: int = 0
 
     @property
     def fixed(self) -> bool:
@@ -53,9 +54,10 @@ def measure(
     variables: Mapping[str, str] | None = None,
     online: bool = False,
     timeout: float = FIX_SECONDS,
+    program: Path = FLAKEFIX,
 ) -> Measurement:
     """Leaves command.txt, result.json and progress.txt in the project's folder, with fix.diff and replay.txt if any."""
-    command = [str(FLAKEFIX), "fix", case.test, *flags, "--json", "--", *project.command]
+    command = [str(program), "fix", case.test, *flags, "--json", "--", *project.command]
     (project.folder / "command.txt").write_text(shlex.join(command) + "\n")
     run = project.run(command, timeout=timeout, variables=variables, online=online)
     (project.folder / "result.json").write_text(run.stdout)
@@ -71,7 +73,8 @@ def measure(
         return replace(row, note=" ".join([f"{ending}:", *run.stderr.strip().splitlines()[-1:]]))
     if result.get("branch") or row.outcome == "verified":
         objection = _objection(case, project, result.get("branch"))
-        row = replace(row, accepted=objection is None, note=objection or "")
+        added = re.findall(r"^\+(?!\+\+ )", result["attempts"][-1]["diff"] if result["attempts"] else "", re.MULTILINE)
+        row = replace(row, accepted=objection is None, note=objection or "", added_lines=len(added))
     if reproduction := result.get("reproduction"):
         # Last, since the replay runs in the repository itself and may leave files there.
         row = replace(

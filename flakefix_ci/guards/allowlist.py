@@ -5,24 +5,9 @@ from dataclasses import replace
 
 from pathspec import GitIgnoreSpec
 
+from flakefix_ci.config.test_paths import TESTS, is_test_path
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.patches import Patch
-
-
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(text.split())
-
-
-TESTS = _words("""
-    tests/ test/ /testing/ unittests/ testsuite/ *_tests/ *-tests/ testdata/ test_support/ test-support/
-    conftest.py test_*.py *_test.py *_tests.py tests.py
-    __tests__/ __mocks__/ __fixtures__/ e2e/ cypress/ setupTests.*
-    *.test.js *.test.jsx *.test.ts *.test.tsx *.test.?js *.test.?ts
-    *.spec.js *.spec.jsx *.spec.ts *.spec.tsx *.spec.?js *.spec.?ts *.cy.js *.cy.ts
-    *_test.go
-    /spec/ *_spec.rb *_test.rb spec_helper.rb rails_helper.rb **/spec/support/
-    **/src/*Test/ **/src/testFixtures/ **/src/it/
-""")
 
 # Matched in lower case, since a checkout may sit on a file system that ignores case.
 _PROTECTED = {
@@ -52,8 +37,7 @@ _PROTECTED = {
         node_modules/
     """,
 }
-_REFUSALS = {reason: GitIgnoreSpec.from_lines(_words(patterns)) for reason, patterns in _PROTECTED.items()}
-_TESTS = GitIgnoreSpec.from_lines(TESTS)
+_REFUSALS = {reason: GitIgnoreSpec.from_lines(patterns.split()) for reason, patterns in _PROTECTED.items()}
 
 
 class Allowlist:
@@ -72,12 +56,12 @@ class Allowlist:
             self._extra = GitIgnoreSpec.from_lines(extra)
         except ValueError as error:
             raise UsageError(f"Bad allowlist pattern ({error}). Write it as in a .gitignore file.") from error
-        unusual = sorted(path for path in self._test_files if not _TESTS.match_file(path))
+        unusual = sorted(path for path in self._test_files if not is_test_path(path))
         self.patterns: tuple[str, ...] = (*TESTS, *unusual, *extra)
 
     def is_test(self, path: str) -> bool:
         """Whether the file is a test or supports one, as opposed to product code."""
-        return path in self._test_files or _TESTS.match_file(path)
+        return path in self._test_files or is_test_path(path)
 
     def refusal(self, path: str) -> str | None:
         """Why the file may not be edited, or None if it may."""

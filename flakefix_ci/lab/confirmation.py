@@ -46,6 +46,8 @@ class Confirmer:
         return self.unsteady is not None and self.unsteady.failing == self.base
 
     def is_artefact(self, flipped: Condition) -> bool:
+        if flipped.edits and not self.book.hooks_are_harmless(flipped):
+            return True
         return self.usual != "fails" and any(kind.is_artefact(self.book, self.base, flipped) for kind in self.kinds)
 
     def confirm(self, contrast: Contrast, fresh: bool) -> Reproduction | None:

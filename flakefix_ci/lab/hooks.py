@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 
-from flakefix_ci.domain.interruptions import Instrumenter
+from flakefix_ci.domain.interruptions import Instrumenter, Statement
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.suites import Inventory
 from flakefix_ci.lab.instrumentation import Instrumentation, nearby
@@ -19,6 +19,12 @@ class Hooks:
         self._sandbox, self._inventory, self._instrumenters = sandbox, inventory, instrumenters
         self._files = lru_cache(maxsize=16)(self._find_files)
         self.around = lru_cache(maxsize=8)(self._around)
+        self._spared: set[str] = set()
+
+    def spare_helpers(self, test: str) -> None:
+        """Leave the other functions of the test's file alone. It may send their source to another interpreter."""
+        self._spared.add(self._inventory.by_id[test].file)
+        self.around.cache_clear()
 
     @cached_property
     def instrumenter(self) -> Instrumenter | None:
@@ -38,7 +44,12 @@ class Hooks:
         root = self._sandbox.root
         sources = {path: self._sandbox.read(path) for path in self._files(test) if not (root / path).is_symlink()}
         present = {path: source for path, source in (sources | edited).items() if source}
-        return Instrumentation(self.instrumenter, present, plans_in(self._sandbox))
+        return Instrumentation(self.instrumenter, present, plans_in(self._sandbox), frozenset(self._spared))
+
+    def own_statements(self, test: str) -> list[Statement]:
+        case, instrumenter = self._inventory.by_id[test], self._instrumenters(self._inventory.by_id[test].file)
+        hooks = instrumenter.hooks(case.file, self._sandbox.read(case.file) or b"") if instrumenter else ()
+        return [each.statement for each in hooks if case.names and case.names[-1] in each.statement.function]
 
     def mentions(self, test: str) -> set[str]:
         """Of the factors that hooks supply, those that could matter to the test."""

@@ -81,12 +81,14 @@ class Instrumentation:
     sources: Mapping[str, bytes]
     plans: Path
     """A lane's number follows it."""
+    spared: frozenset[str] = frozenset()
+    """Files in which only tests and fixtures get hooks."""
 
     @cached_property
     def _built(self) -> tuple[list[Statement], dict[str, bytes]]:
         statements, changed = list[Statement](), {}
         for path, source in self.sources.items():
-            hooks = _hooks(self.instrumenter, path, source)
+            hooks = [x for x in _hooks(self.instrumenter, path, source) if x.statement.top or path not in self.spared]
             if not hooks:
                 continue
             insertions = [

@@ -200,10 +200,15 @@ class Notebook:
             return False
         if self.signature:
             return execution.signature == self.signature
-        # Enough delay makes any test run into our own time limit.
-        return resembles(execution, self.reported, self.bench.read) and not (
-            condition.delay and execution.fatal and not self.reported.message
-        )
+        # Slow sleeps make any test run into our own time limit. That limit allows for pauses many times over.
+        slowed = replace(condition, edits=()).delay and not self.reported.message
+        return resembles(execution, self.reported, self.bench.read) and not (slowed and execution.fatal)
+
+    def hooks_are_harmless(self, condition: Condition) -> bool:
+        """Whether the test can pass with the condition's hooks in place, and idle."""
+        never = range(10**6, 10**6 + 1)
+        idle = replace(condition, edits=tuple(replace(each, seconds=0, passes=never) for each in condition.edits))
+        return any(self.run(idle).passed(self.test) for _ in range(5))
 
     def growing_repeats(self, most: int) -> Iterator[int]:
         """Counts for TIMES that each take a few seconds at most. The caller runs one trial after each."""

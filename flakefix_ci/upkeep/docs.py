@@ -7,9 +7,9 @@ from contextlib import nullcontext
 from pathspec import GitIgnoreSpec
 
 from flakefix_ci.agents import Answer, Task, quoted
+from flakefix_ci.config.test_paths import TESTS
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.text import printable
-from flakefix_ci.guards.allowlist import TESTS
 from flakefix_ci.repair.agents.checkout import Checkout
 from flakefix_ci.secrets import REDACTED, redact
 from flakefix_ci.upkeep import diffs

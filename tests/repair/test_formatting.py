@@ -11,7 +11,9 @@ from tests.support.tools import require
 TIDY = "package oven\n\ntype Oven struct {\n\theat int\n}\n"
 
 
-@pytest.mark.parametrize(("extra", "aligned"), [("", True), ("var  x = 1\n", False)], ids=["formatted", "not formatted"])
+@pytest.mark.parametrize(
+    ("extra", "aligned"), [("", True), ("var  x = 1\n", False)], ids=["formatted", "not formatted"]
+)
 def test_a_formatter_runs_only_on_a_file_that_it_had_left_alone(tmp_path, extra, aligned):
     require(shutil.which("gofmt"), "gofmt")
     with open_lab(tmp_path, {"an oven.go": TIDY + extra}) as lab:

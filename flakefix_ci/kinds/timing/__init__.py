@@ -15,7 +15,7 @@ from flakefix_ci.domain.trials import Execution
 from flakefix_ci.kinds.timing.candidates import TIGHT
 from flakefix_ci.kinds.timing.delays import HARSH, MILD, other_delays, slow_sleeps
 from flakefix_ci.kinds.timing.explanation import explained
-from flakefix_ci.kinds.timing.pauses import PauseSearch
+from flakefix_ci.kinds.timing.pauses import PauseSearch, is_slow
 from flakefix_ci.lab.confirmation import Confirmer
 from flakefix_ci.lab.kind import Candidate, Challenge, Clues, Explanation, Kind, varied
 from flakefix_ci.lab.notebook import Contrast, Notebook
@@ -23,6 +23,7 @@ from flakefix_ci.lab.sweep import Sweep, Turn
 
 TIMING = Cause("timing", "race")
 _LATE = re.compile(r"time[d ]?out|deadline|refused|not (yet|ready)|never|still|waiting|\brace\b", re.IGNORECASE)
+_SLEEP = re.compile(r"\b([sS]leep|delay|setTimeout)\b")
 _REFUSED = re.compile(r"ECONNREFUSED|[Cc]onnection ?[Rr]efused")
 _ADVICE: dict[Pattern | None, str] = {
     "early removal": "Stop or await the writer before the folder is removed.",
@@ -67,6 +68,12 @@ def _pauses(clues: Clues, turn: Turn) -> list[Sweep]:
     ]
 
 
+def _keeps_time(clues: Clues) -> bool:
+    """Whether the test's own text sleeps or reads a clock."""
+    statements = clues.bench.hooks.own_statements(clues.book.test) if "pause" in clues.bench.abilities else ()
+    return any(each.reads_clock or _SLEEP.search(each.text) for each in statements)
+
+
 class Timing(Kind):
     causes = (TIMING,)
     factors = (OVERSLEEP, THREAD_LAG, LATENCY, SLOW_REMOVAL, CPU_LOAD)
@@ -77,6 +84,9 @@ class Timing(Kind):
             yield Sweep("slow responses", LATENCY.name, varied(base, LATENCY, (0.3, 1.5, 3.0)), Turn.POINTED_AT, 1)
         waits = not clues.guessed and (uses.sleeps or uses.threads)
         pointed_at = clues.report and (waits or _LATE.search(clues.book.reported.message))
+        # A slow test is mostly one that waits, and the other experiments would use up its budget.
+        pointed_at = pointed_at or (is_slow(clues.book) and (waits or clues.guessed))
+        pointed_at = pointed_at or (clues.guessed and _keeps_time(clues))
         yield from _pauses(clues, Turn.POINTED_AT if pointed_at else Turn.PROMISING)
         yield slow_sleeps(clues, "slow sleeps and threads", MILD, Turn.PLAUSIBLE)
         # Without a report, only what outlasts the test's own sleeps counts, and not what outlasts a generous deadline.

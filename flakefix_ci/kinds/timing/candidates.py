@@ -18,6 +18,8 @@ _LONGEST = 30.0
 _MOST_PASSES = 40
 _MOST_READINGS = 4
 _MIXTURES = 40
+_FEW = 16
+_ASLEEP = 0.005
 
 
 class Candidates:
@@ -43,8 +45,19 @@ class Candidates:
         functions = {(each.statement.path, each.statement.function) for each in beside}
         seen = {each.statement for each in recording.visits}
         self._unseen = [x for x in statements if (x.path, x.function) in functions and x not in seen and not x.yields]
+        self._leading = self._burst_starts(beside) if len(self._first) > _FEW else []
         alongside = {each.statement for each in beside}
         self._own = sorted((x for x in self._visits if x not in alongside), key=lambda x: x.path != recording.file)
+
+    def _burst_starts(self, beside: list[Visit]) -> list[Visit]:
+        """A pause where an actor wakes delays all that it then does. The test's own callbacks come first."""
+        starts, latest = [], dict[str, float]()
+        for visit in beside:
+            if visit.event.seconds - latest.get(visit.event.actor, -math.inf) > _ASLEEP:
+                starts.append(visit)
+            latest[visit.event.actor] = visit.event.seconds
+        callbacks = [each for each in self._first if each.statement.path == self.recording.file]
+        return list(dict.fromkeys((*callbacks[:_FEW], *starts[: 4 * _FEW])))
 
     def _likeliest(self, visits: list[Visit]) -> list[Visit]:
         """Those that the report's stack names come first, then the latest."""
@@ -64,6 +77,7 @@ class Candidates:
         readings = [each for each in self.recording.visits if each.statement.reads_clock][1:]
         readings = [each for each in readings if each.event.actor in self.recording.own]
         readings = list({each.statement: each for each in reversed(readings)}.values())[:_MOST_READINGS]
+        yield _at(self._leading, self.short)
         yield from self.beside(self.short)
         yield _at(readings, self.short)
         if self.is_concurrent:

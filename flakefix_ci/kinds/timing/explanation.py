@@ -6,6 +6,7 @@ import re
 import time
 from dataclasses import replace
 
+from flakefix_ci.config.test_paths import is_test_path
 from flakefix_ci.domain.comparisons import is_reordering
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import OutOfTime
@@ -108,6 +109,8 @@ def _account(run: Recording, failing: Condition, failure: Execution) -> tuple[Pa
         return "hurry", f"the test counts on that code being quick, and {where} fails if it is not."
     if check is None:
         return None
+    if pause.before.path != run.file and is_test_path(pause.before.path):
+        return "hurry", f"the test counts on that helper being quick, and {where} fails if it is not."
     return "race", f"the test waits for that, and still {where} fails. This points to a race in the product."
 
 

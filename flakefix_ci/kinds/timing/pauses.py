@@ -21,23 +21,32 @@ from flakefix_ci.kinds.timing.candidates import Candidates
 from flakefix_ci.lab.notebook import Notebook, Verdict
 from flakefix_ci.lab.recording import Recording
 
-_LANES = 6
+_LANES, _LANES_OF_A_SLOW_TEST = 6, 16
 """Pauses mostly sleep, so more trials can run side by side than there are cores."""
 _MOST_DELAY = 2.5
 """In one trial, unless a single pause is longer."""
 _STURDY = 0.25
 """A pause this long fails the test on a busy machine too."""
 _RECORDINGS = 3
+_SLOW_TEST = 0.9
 _MOST_TOGETHER = 3
 _NOT_EMPTY = re.compile(r"ENOTEMPTY|[Dd]irectory not empty")
 
 Pauses = tuple[Interruption, ...]
 
 
+def is_slow(book: Notebook) -> bool:
+    return book.bench.durations.get(book.test, 0) > _SLOW_TEST
+
+
 class PauseSearch:
     def __init__(self, book: Notebook, base: Condition, uses: Uses) -> None:
         self.book, self.base = book, base
-        self.lanes = 1 if uses.services or uses.ports or uses.paths or not book.bench.forker else _LANES
+        self.lanes = 1 if uses.paths else _LANES
+        if is_slow(book):  # trials that quarrel over a file cost it less than trials in turn
+            self.lanes = _LANES_OF_A_SLOW_TEST
+        if uses.services or uses.ports or not book.bench.forker:
+            self.lanes = 1
         self.passing: Recording | None = None
         self.weak: Condition | None = None
         """One that failed more than once, but not every time."""
@@ -55,6 +64,8 @@ class PauseSearch:
                 self.passing = recording
             if trial.passed(book.test) or not trial.events:
                 break
+            if "_ffx" in "".join(each.message for each in trial.executions):
+                book.bench.hooks.spare_helpers(book.test)
         if not recording.visits:
             cause = " ".join(trial.errors) or "It reached no statement that takes a hook."
             book.remark(f"No statement can be paused. {one_line(cause, 300)}")
@@ -78,9 +89,11 @@ class PauseSearch:
     def _groups(self, pauses: list[Interruption]) -> Iterator[Pauses]:
         """A trial that is slow to start takes many. So does each trial, if there are many to try."""
         group: list[Interruption] = []
+        # Pauses that only add up past a generous deadline would send the search after nothing.
+        most = _MOST_DELAY if self.book.reported.message else min(_MOST_DELAY, max(self.candidates.bearable, 1.0))
         wanted = max(2 * self.book.least_seconds, sum(each.total for each in pauses) / (3 * self.lanes))
         for pause in pauses:
-            if group and sum(each.total for each in group) + pause.total > min(wanted, _MOST_DELAY):
+            if group and sum(each.total for each in group) + pause.total > min(wanted, most):
                 yield tuple(group)
                 group = []
             group.append(pause)
@@ -174,8 +187,4 @@ class PauseSearch:
         return steady
 
     def hooks_are_harmless(self, found: Condition) -> bool:
-        """Whether the test can pass with the hooks in place and no pause."""
-        idle = replace(
-            found, edits=tuple(replace(each, seconds=0, passes=range(10**6, 10**6 + 1)) for each in found.edits)
-        )
-        return self.passing is not None or any(self.book.run(idle).passed(self.book.test) for _ in range(5))
+        return self.passing is not None or self.book.hooks_are_harmless(found)
