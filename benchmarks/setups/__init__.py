@@ -1,0 +1,1 @@
+"""Projects as teams set them up, each taken through `flakefix fix`."""
