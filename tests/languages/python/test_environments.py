@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from flakefix_ci.domain.errors import InfrastructureError
+from flakefix_ci.domain.trials import Watch
 from tests.support.lab import open_lab
 from tests.support.projects import git
 from tests.support.toolchains import order
@@ -76,3 +77,16 @@ def test_a_bare_command_that_cannot_work_finds_the_checkouts_environment(tmp_pat
     command = ("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", "python", "-m", "pytest")
     with open_lab(tmp_path, files, command=command) as lab:
         assert lab.bench.inventory.ids == ("test_a.py::test_a",)
+
+
+def test_an_installed_package_runs_its_lines_under_their_names_in_the_repository(tmp_path):
+    installed = tmp_path / "site-packages"
+    installed.mkdir()
+    (installed / "shop.py").write_text("def rate():\n    return 1\n")
+    files = {
+        "src/shop.py": "def rate():\n    return 2\n",
+        "test_a.py": "import shop\ndef test_a(): assert shop.rate() == 2",
+    }
+    with open_lab(tmp_path, files, command=(f"PYTHONPATH={installed}", sys.executable, "-m", "pytest")) as lab:
+        trial = lab.bench.run(order(lab, "test_a"), watch=Watch(lines=True))
+        assert trial.lines == {"src/shop.py": {2}, "test_a.py": {2}}

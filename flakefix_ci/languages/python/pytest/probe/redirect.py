@@ -21,7 +21,8 @@ def is_installed(path: str) -> bool:
 
 class Redirect:
     def __init__(self, origin: str, root: str, folder: str) -> None:
-        self.origin, self.root, self.folder = origin, root, folder
+        self.origin, self.root = origin, root
+        self.folder = os.path.normpath(folder)  # a `.` in a module's path would hide its lines from the guards
         self._sources: dict[str, dict[str, str]] = {}
 
     def twin(self, path: str) -> str:
