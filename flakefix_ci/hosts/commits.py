@@ -31,7 +31,8 @@ def made_for(message: str) -> str:
 
 def commit_message(result: Result, source: str) -> str:
     attempt = result.attempts[-1]
-    paragraphs = [attempt.patch.reason, result.summary, *attempt.cautions]
+    reason = attempt.patch.reason  # a remedy's may be the cause itself
+    paragraphs = [reason, "" if result.summary in reason else result.summary, *attempt.cautions]
     if proof := attempt.proof:
         paragraphs.append(
             f"Proof ({proof.grade}): failed {proof.before.failures} of {proof.before.runs} runs before, "

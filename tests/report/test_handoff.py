@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from flakefix_ci.domain.conditions import Condition
-from flakefix_ci.domain.findings import Diagnosis, Reproduction, Result, Tally
+from flakefix_ci.domain.findings import Attempt, Diagnosis, Reproduction, Result, Tally
+from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.trials import Execution
-from flakefix_ci.hosts.commits import plain_message
+from flakefix_ci.hosts.commits import commit_message, plain_message
 from flakefix_ci.hosts.gitlab import marker
 from flakefix_ci.report.document import document
 from flakefix_ci.report.html import panels
@@ -50,3 +51,11 @@ def test_a_tests_output_cannot_pose_as_a_marker():
 @pytest.mark.parametrize("issue", ["#7", "GL-7", "[issue:7]", "a/b/-/issues/7", "a/b/-/work_items/7"])
 def test_a_commit_message_closes_no_issue(issue):
     assert issue not in plain_message(f"Closes {issue}")
+
+
+@pytest.mark.parametrize("reason", ["It fails after its polluter.", "The rate is shared."])
+def test_a_commit_message_gives_the_cause_once(reason):
+    cause = "It fails after its polluter."
+    result = Result("verified", cause, "a", attempts=(Attempt(Patch(title="Undo it", reason=reason), ()),))
+    message = commit_message(result, "main")
+    assert (message.count(cause), message.count(reason)) == (1, 1)
