@@ -15,6 +15,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from benchmarks.real_flakes import cases, downloads, layout
 from benchmarks.setups.servers import SERVERS
 
 _FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flakefix-ci-benchmarks" / "setups"
@@ -55,10 +56,10 @@ def attempt(name: str, known: dict[str, dict[str, Any]], folder: Path) -> tuple[
     case, project = known["case"][name], folder / name
     env = with_tools({each: known["tool"][each] for each in case.get("tools", ())}, folder) | case.get("variables", {})
     shutil.rmtree(project, ignore_errors=True)
-    project.mkdir(parents=True)
-    if "download" in case:
-        shell(case["download"], project, env)
-    for files in case["files"]:
+    if "published" in case:
+        (flake,) = cases.select(only=[case["published"]])
+        layout.unpack(downloads.archive(flake.package), project)
+    for files in case.get("files", ()):
         for path, text in known["files"][files].items():
             (project / path).parent.mkdir(parents=True, exist_ok=True)
             (project / path).write_text(text)
