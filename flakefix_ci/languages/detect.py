@@ -85,10 +85,18 @@ def tests_run_by(words: Sequence[str], folder: Path) -> Toolchain | None:
     return toolchain if toolchain and re.search(toolchain.runs_tests, line) and not _NOT_A_RUN.match(line) else None
 
 
-def enter_environment(launcher: Launcher) -> Launcher:
+def _is_generic(launcher: Launcher, name: str, junit: str) -> bool:
+    if name:
+        return name.lower() == "generic"
+    return bool(junit) and not toolchain_in(unwrap(launcher.command, launcher.cwd))
+
+
+def enter_environment(launcher: Launcher, name: str = "", junit: str = "") -> Launcher:
     """The launcher of the runner itself, where the command is that of tox or its like."""
     if not split_assignments(launcher.command)[1]:
         raise UsageError("The test command sets variables but runs nothing. Add the program, such as `pytest`.")
+    if _is_generic(launcher, name, junit):  # the whole command writes the report
+        return launcher
     for language in LANGUAGES:
         launcher = pkgutil.resolve_name(language.enter)(launcher) if language.enter else launcher
     return launcher
@@ -98,7 +106,7 @@ def runner_for(launcher: Launcher, name: str = "", junit: str = "", select: Sequ
     """The adapter called `name`, or else the one that the command shows."""
     known, words = {each.name: each for each in TOOLCHAINS}, unwrap(launcher.command, launcher.cwd)
     toolchain = known.get(name.lower()) if name else toolchain_in(words)
-    if name.lower() == "generic" or (junit and not name and not toolchain):
+    if _is_generic(launcher, name, junit):
         from flakefix_ci.languages.common.generic import Generic  # it loads the XML parsers, which few runs need
 
         return Generic(launcher, junit, select)

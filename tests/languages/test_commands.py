@@ -6,8 +6,12 @@ import shlex
 
 import pytest
 
+from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.errors import InfrastructureError
+from flakefix_ci.repair.bench import open_bench
+from flakefix_ci.workspace import Repository, Sandbox
 from tests.support.lab import open_lab
+from tests.support.projects import git, make_project
 
 
 @pytest.mark.parametrize(
@@ -46,3 +50,14 @@ def test_a_command_that_cannot_be_driven_is_named_with_the_nearest_that_can(tmp_
 def test_the_runner_is_found_in_a_makefile_or_a_script(tmp_path, command, files, adapter):
     with open_lab(tmp_path, files, command=command.split()) as lab:
         assert type(lab.bench.runner).__name__ == adapter
+
+
+@pytest.mark.parametrize("runner", ["", "generic"])
+def test_the_generic_runner_runs_tox_as_it_is(tmp_path, runner):
+    report = '<testsuite><testcase classname="shop" name="adds"/></testsuite>'
+    repo = make_project(tmp_path / "shop", {"tox": f"#!/bin/sh\necho '{report}' >out.xml\n"})
+    (repo / "tox").chmod(0o755)
+    git(repo, "commit", "-am", "Let it run")
+    suite = Suite(command=("./tox",), runner=runner, junit="out.xml")
+    with Sandbox(Repository.open(repo), None) as sandbox, open_bench(sandbox, suite, Settings()) as bench:
+        assert bench.inventory.ids == ("shop::adds",)
