@@ -74,14 +74,17 @@ class RubyEditor(TreeEditor):
         """No probe names the state, so each write in the polluter's file that outlives an example is tried."""
         path = self.context.inventory.by_id[self.context.reproduction.culprits[0]].file
         code = (self.context.read(path) or b"").decode(errors="replace")
-        undo = self._undo_in_test if "minitest" in self.context.inventory.packages else self._undo_in_hook
+        minitest = "minitest" in self.context.inventory.packages
+        undo, when = (
+            (self._undo_in_test, "the test that changes it") if minitest else (self._undo_in_hook, "each example")
+        )
         for pattern, save, restore in _LEAKS:
             for place, write in list({each[1]: each for each in re.finditer(pattern, code)}.items())[:4]:
                 source = self.open(path)
                 if node := self.statement_at(source, code.count("\n", 0, write.start()) + 1):
                     undo(source, node, save.format(place), restore.format(place))
                 if source.changes:
-                    yield self.patch(source, "restore-state", f"Restore {place or 'the clock'} after each example")
+                    yield self.patch(source, "restore-state", f"Restore {place or 'the clock'} after {when}")
 
     def _undo_in_hook(self, source: Text, write: Node, save: str, restore: str) -> None:
         if not (node := _enclosing(write, r"before|it|specify|example|let|subject")):
