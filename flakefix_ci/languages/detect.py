@@ -126,8 +126,10 @@ def runner_for(launcher: Launcher, name: str = "", junit: str = "", select: Sequ
 
 
 def _behind_script(launcher: Launcher, words: Sequence[str]) -> Toolchain | None:
-    """The runner that a Makefile's target or a shell script starts. Of several, Python's is taken."""
-    lines = {each: line for line in lines_behind(launcher, words) if (each := tests_run_by(line, launcher.cwd))}
+    """The runner that a Makefile's target or any step of a script starts. Of several, Python's is taken."""
+    commands = (launcher.command, *lines_behind(launcher, words))
+    steps = (step for line in commands for each in LANGUAGES for step in each.steps(line, launcher.cwd))
+    lines = {each: line for line in (*commands[1:], *steps) if (each := tests_run_by(line, launcher.cwd))}
     toolchain = next((each for each in lines if each in PYTHON.toolchains), next(iter(lines), None))
     if toolchain and toolchain.wrapper:  # a build tool needs options, which no script would pass on
         raise refusals.hidden(launcher.command, toolchain.name, lines[toolchain])

@@ -23,6 +23,7 @@ from tests.support.projects import git, make_project
             {},
             "parallel_rspec. The nearest command that it can drive is `bundle exec rspec`",
         ),
+        ("sh -c 'exit 1; jest'", {".pnp.cjs": ""}, "cannot drive Yarn's Plug'n'Play"),
         ("cargo test", {}, "no adapter for cargo"),
         ("docker compose run web pytest", {}, "cannot drive tests through docker"),
         ("make test", {"Makefile": "test:\n\tmvn -q verify\n"}, "can drive is `mvn -q verify`"),
@@ -61,3 +62,23 @@ def test_the_generic_runner_runs_tox_as_it_is(tmp_path, runner):
     suite = Suite(command=("./tox",), runner=runner, junit="out.xml")
     with Sandbox(Repository.open(repo), None) as sandbox, open_bench(sandbox, suite, Settings()) as bench:
         assert bench.inventory.ids == ("shop::adds",)
+
+
+@pytest.mark.parametrize(
+    ("scripts", "adapter", "run"),
+    [
+        ({"test": "vitest run && tsc"}, "Vitest", "npm test"),
+        ({"test": "npm run unit && npm run types"}, "Mocha", "npm run unit"),
+        ({"test": "npm run unit && tsc", "pretest": "make"}, "Mocha", "npm test"),
+        ({"test": "npm run types && npm run unit && eslint ."}, "Mocha", "npm test"),
+        ({"test": "nyc --reporter=text npm run unit"}, "Mocha", "npm test"),
+        ({"test": "run-s un* types"}, "Mocha", "npm test"),
+        ({"test": "npm test -w ui && tsc", "unit": ""}, "Packages", "npm test"),
+    ],
+)
+def test_the_runner_is_found_in_any_step_of_a_packages_script(tmp_path, scripts, adapter, run):
+    root = {"scripts": {"unit": "mocha", "types": "tsc", **scripts}, "workspaces": ["ui"]}
+    files = {"package.json": json.dumps(root), "ui/package.json": json.dumps({"scripts": {"test": "jest && tsc"}})}
+    with open_lab(tmp_path, files, command=("npm", "test")) as lab:
+        assert type(runner := lab.bench.runner).__name__ == adapter
+        assert shlex.join(getattr(runner, "launcher", lab.bench.launcher).command) == run

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -97,6 +97,8 @@ class Language:
     """An `Instrumenter`. Without one, no statement can be paused."""
     unwrap: Callable[[Sequence[str], Path], Sequence[str]] = lambda command, folder: command
     """The command behind one such as `npm test`, if it is run in that folder."""
+    steps: Callable[[Sequence[str], Path], Iterable[Sequence[str]]] = lambda command, folder: ()
+    """Like `unwrap`, but all the commands, the last first. An option added to `command` may not reach them."""
     enter: str = ""
     """Turns a `Launcher` for a manager of environments, such as tox, into one for the runner inside it."""
     spread: str = ""

@@ -1,12 +1,13 @@
 """JavaScript and TypeScript, with Vitest, Jest, Playwright, Mocha and Node's own runner."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flakefix_ci.languages.common.language import Language, Toolchain
-from flakefix_ci.languages.javascript.scripts import expand, manager_of, manifest
+from flakefix_ci.languages.javascript.scripts import expand, manager_of, manifest, script_run_by, steps
 from flakefix_ci.languages.javascript.workspaces import spread_of
+from flakefix_ci.workspace.launch import Launcher, split_assignments, with_assignments
 
 _INSTALLS = {
     "pnpm": ["corepack enable", "pnpm install --frozen-lockfile"],
@@ -20,6 +21,28 @@ _EXECUTORS = {"pnpm": "pnpm exec", "yarn": "yarn"}
 def runner_in(words: Sequence[str]) -> Toolchain | None:
     found = (each for start in range(len(words)) for each in LANGUAGE.toolchains if each.starts(words[start:]))
     return next(found, None)
+
+
+def step_with_tests(command: Sequence[str], folder: Path) -> list[str]:
+    """The last step of the command's scripts that runs tests, in this package or in a workspace's. Empty if none."""
+    return next(
+        (each for each in steps(command, folder) if runner_in(each) or spread_of(split_assignments(each)[1])), []
+    )
+
+
+def narrowed(launcher: Launcher) -> Launcher:
+    """Where a script first calls the one with the tests, trials skip the rest, such as a check of types."""
+    variables, words = split_assignments(launcher.command)
+    first, *later = script_run_by(words, launcher.cwd) or [[]]
+    if (
+        later
+        and script_run_by(first, launcher.cwd)
+        and step_with_tests(first, launcher.cwd)
+        and not any(step_with_tests(each, launcher.cwd) for each in later)
+        and not script_run_by(words, launcher.cwd, "pre")
+    ):
+        return replace(launcher, command=tuple(with_assignments(variables, first)))
+    return launcher
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,6 +85,8 @@ class _Package(Toolchain):
     def local_command(self, folder: Path) -> Sequence[str]:
         script = expand(("npm", "test"), folder)
         if runner_in(script) or spread_of(script):
+            return ("npm", "test")
+        if self.name in ("mocha", "node-test") and runner_in(step_with_tests(("npm", "test"), folder)) is self:
             return ("npm", "test")
         return self.command.split() if self.is_used_in(folder) else ()
 
@@ -133,5 +158,7 @@ LANGUAGE = Language(
     rules=dict.fromkeys((".js", ".jsx", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx"), f"{__name__}.dialect:RULES"),
     editor=f"{__name__}.edits:JavaScriptEditor",
     unwrap=expand,
+    steps=steps,
+    enter=f"{__name__}:narrowed",
     spread=f"{__name__}.packages:spread",
 )

@@ -18,15 +18,15 @@ from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import OUTSIDE, Inventory
 from flakefix_ci.domain.trials import Limits, Trial, Watch
-from flakefix_ci.languages.javascript import runner_in
+from flakefix_ci.languages.javascript import narrowed, runner_in, step_with_tests
 from flakefix_ci.languages.javascript.node.adapter import NodeRunner
-from flakefix_ci.languages.javascript.scripts import expand, manifest
+from flakefix_ci.languages.javascript.scripts import manifest
 from flakefix_ci.languages.javascript.workspaces import Spread, package_folders, spread_of
 from flakefix_ci.workspace.launch import Launcher, split_assignments, with_assignments
 
 
 def spread(launcher: Launcher) -> "Packages | None":
-    variables, words = split_assignments(expand(launcher.command, launcher.cwd))
+    variables, words = split_assignments(step_with_tests(launcher.command, launcher.cwd))
     if not (asked := spread_of(words)):
         return None
     if not (runners := dict(_runners(launcher, asked, variables))):
@@ -54,10 +54,10 @@ def _runners(launcher: Launcher, asked: Spread, variables: Mapping[str, str]) ->
             continue
         commands = (["npm", "run", script, "--", *asked.arguments] for script in asked.scripts)
         for command in commands:
-            if toolchain := runner_in(expand(command, launcher.cwd / folder)):
+            if toolchain := runner_in(step_with_tests(command, launcher.cwd / folder)):
                 own = posixpath.normpath(posixpath.join(launcher.folder, folder))
                 inner = replace(launcher, folder=own, command=tuple(with_assignments(variables, command)))
-                yield folder, pkgutil.resolve_name(toolchain.adapter)(inner)
+                yield folder, pkgutil.resolve_name(toolchain.adapter)(narrowed(inner))
                 break
 
 

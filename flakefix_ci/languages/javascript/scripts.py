@@ -3,16 +3,18 @@
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.languages.javascript.workspaces import spread_of
-from flakefix_ci.workspace.launch import split_assignments
+from flakefix_ci.workspace.launch import split_assignments, with_assignments
 
 _MANAGERS = ("npm", "yarn", "pnpm", "bun")
 _SIGNS = {"pnpm-lock.yaml": "pnpm", "pnpm-workspace.yaml": "pnpm", "yarn.lock": "yarn", "package-lock.json": "npm"}
+_SEQUENCERS = ("run-s", "run-p", "npm-run-all")
 _QUIET = ("-s", "--silent")
 _MOST_HOPS = 5
 
@@ -41,27 +43,58 @@ def expand(command: Sequence[str], folder: Path) -> list[str]:
     """The last command of the script that `command` runs, with the arguments passed on. Otherwise, `command`."""
     variables, words = split_assignments(command)
     for _ in range(_MOST_HOPS):
-        if not words or os.path.basename(words[0]) not in _MANAGERS or spread_of(words):
+        if not (commands := script_run_by(words, folder)):
             break
-        name, *arguments = [word for word in words[1:] if word not in (*_QUIET, "--")] or [""]
-        if name in ("run", "run-script") and arguments:
-            name, *arguments = arguments
-        scripts = manifest(folder).get("scripts")
-        script = scripts.get("test" if name == "t" else name) if isinstance(scripts, dict) else None
-        if not isinstance(script, str):
-            break
-        own, words = split_assignments([*_last_command(script), *arguments])
+        own, words = split_assignments(commands[-1])
         variables |= own
-    return [*(f"{name}={value}" for name, value in variables.items()), *words]
+    return with_assignments(variables, words)
 
 
-def _last_command(script: str) -> list[str]:
+def steps(command: Sequence[str], folder: Path, hops: int = _MOST_HOPS) -> Iterator[list[str]]:
+    """Every command that `command` leads to, the last first."""
+    variables, words = split_assignments(command)
+    inner = script_run_by(words, folder) or _started_by(words, folder) if hops else []
+    for each in reversed(inner):
+        yield from steps([*with_assignments(variables, []), *each], folder, hops - 1)
+    if not inner:
+        yield list(command)
+
+
+def script_run_by(words: Sequence[str], folder: Path, prefix: str = "") -> list[list[str]]:
+    """The commands of the script that a package manager is asked for, or with `prefix`, of its `pre` script."""
+    if not words or os.path.basename(words[0]) not in _MANAGERS or spread_of(words):
+        return []
+    name, *arguments = [word for word in words[1:] if word not in (*_QUIET, "--")] or [""]
+    if name in ("run", "run-script") and arguments:
+        name, *arguments = arguments
+    if not isinstance(script := _scripts(folder).get(prefix + ("test" if name == "t" else name)), str):
+        return []
+    *earlier, last = _commands(script)
+    return [*earlier, [*last, *arguments]]
+
+
+def _scripts(folder: Path) -> dict[str, Any]:
+    scripts = manifest(folder).get("scripts")
+    return scripts if isinstance(scripts, dict) else {}
+
+
+def _started_by(words: Sequence[str], folder: Path) -> list[list[str]]:
+    """The scripts behind `run-s lint test:*`, or behind `nyc npm test`."""
+    if words and words[0] in _SEQUENCERS:
+        return [["npm", "run", name] for word in words[1:] for name in _scripts(folder) if fnmatchcase(name, word)]
+    return [list(words[start:]) for start in range(1, len(words)) if script_run_by(words[start:], folder)][:1]
+
+
+def _commands(script: str) -> list[list[str]]:
     lexer = shlex.shlex(script, posix=True, punctuation_chars="&|;")
     lexer.whitespace_split = True
-    words: list[str] = []
+    commands: list[list[str]] = [[]]
     try:
         for word in lexer:
-            words = [] if word in ("&&", ";") else [*words, word]
+            if word in ("&&", ";"):
+                commands.append([])
+            else:
+                commands[-1].append(word)
     except ValueError:
-        return []
-    return words[words[:1] == ["cross-env"] :]
+        return [[]]
+    return [words[words[:1] == ["cross-env"] :] for words in commands]

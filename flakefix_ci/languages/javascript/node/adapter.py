@@ -97,6 +97,12 @@ class NodeRunner(CommandRunner):
             request = Request(Condition(), (), Inventory(()), Watch(), folder)
             finished = self.load(self._invocation(request, collect=True), limits, limits.start_up, folder)
             records = read_records(folder / "records")
+        if not records["session"] and any((each / ".pnp.cjs").exists() for each in self._folders_above()):
+            raise InfrastructureError(
+                "flakefix cannot drive Yarn's Plug'n'Play, whose map of packages does not hold in a scratch copy. "
+                "Install with `YARN_NODE_LINKER=node-modules yarn install`, and keep that variable set for flakefix. "
+                f"The command's output:\n{finished.output[-3000:].strip()}"
+            )
         if not records["session"] or finished.status is None:
             raise InfrastructureError(
                 f"The test command {'hung' if finished.status is None else 'ended'} before {self.name} collected its "
@@ -168,11 +174,14 @@ class NodeRunner(CommandRunner):
         )
         return Invocation(self.launcher.command, env | {"_FLAKEFIX_PLAN": str(request.folder / "plan")})
 
+    def _folders_above(self) -> list[Path]:
+        """From the suite's own up to the copy's root."""
+        cwd = self.launcher.cwd
+        return [each for each in (cwd, *cwd.parents) if each.is_relative_to(self.launcher.site.root)]
+
     def _environment(self, command: Sequence[str]) -> dict[str, str]:
-        usual, cwd = self.launcher.environment(Condition(), command), self.launcher.cwd
-        folders = [
-            f"{each}/node_modules/.bin" for each in (cwd, *cwd.parents) if each.is_relative_to(self.launcher.site.root)
-        ]
+        usual = self.launcher.environment(Condition(), command)
+        folders = [f"{each}/node_modules/.bin" for each in self._folders_above()]
         return {
             "PATH": os.pathsep.join([*folders, usual.get("PATH", os.defpath)]),
             "NODE_OPTIONS": usual.get("NODE_OPTIONS", ""),
