@@ -15,7 +15,8 @@ REMEDY = (
 ReadChild = Callable[[list[object]], CiFile | None]
 """The configuration that a trigger job's includes make, if all of it can be seen."""
 
-_NAMED = re.compile(r"(?<![a-z])(deploy(ment)?s?|publish|release|pages)(?![a-z])", re.IGNORECASE)
+# Further on in a name, `release` is mostly a kind of build; and `test_deploy` tests the code that deploys.
+_NAMED = re.compile(r"(release|pages|(?!test).*(?<![a-z])(deploy(ment)?s?|publish))(?![a-z])", re.IGNORECASE)
 _COMMAND = re.compile(
     r"\b(kubectl\b.* (apply|set|rollout restart)|helm (upgrade|install)|(terraform|tofu|terragrunt)\b.* apply|pulumi up"
     r"|twine upload|gem push|(npm|yarn|pnpm|cargo|poetry|uv|hatch|flit|gradlew?) publish|semantic-release)\b"
@@ -36,7 +37,7 @@ def deploys(name: str, job: Table) -> bool:
         return False
     lines = "\n".join(map(str, items([job.get(key) for key in ("before_script", "script", "after_script")])))
     runs = any(_COMMAND.search(line[:1000]) and not _REHEARSAL.search(line) for line in lines.splitlines())
-    return runs or bool(not environment and _NAMED.search(f"{name} {job.get('stage')}"))
+    return runs or (not environment and any(_NAMED.match(str(each)) for each in (name, job.get("stage"))))
 
 
 def on_our_branches(ci: CiFile, default_branch: str) -> dict[str, Table]:
