@@ -11,7 +11,7 @@ from flakefix_ci.hosts.gitlab.ci_file import CiFile, Table, items, table
 from flakefix_ci.languages.common.language import Toolchain
 from flakefix_ci.languages.detect import find_suites
 from flakefix_ci.languages.python import LANGUAGE as PYTHON
-from flakefix_ci.onboarding.job_script import TestLine, find_test_line
+from flakefix_ci.onboarding.job_script import TestLine, find_test_line, find_wrapper
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,9 @@ def survey(root: Path, files: Sequence[str], ci: CiFile | None) -> list[Found]:
         mentioning = {name: job for name, job in jobs.items() if not rivals or _mentions(name, job, folder)}
         toolchain, own = _runs(mentioning, toolchain, root / folder)
         if not own:
-            hidden = (TestJob(name, job, None) for name, job in jobs.items() if job.get("script"))
+            hidden = [TestJob(name, job, None) for name, job in jobs.items() if job.get("script")]
             likely = [each for each in hidden if each.reports or re.search(r"test|spec", each.name, re.IGNORECASE)]
+            likely = likely or [each for each in hidden if _wraps_tests(each, toolchain, root / folder)]
             own = [each for each in likely if len(suites) == 1 or _mentions(each.name, each.config, folder)]
         name = toolchain.name if folder == "." else re.sub(r"[^\w.]+", "-", folder, flags=re.ASCII)
         shared = folder != "." and sum(other == folder for other, _ in suites) > 1
@@ -58,6 +59,12 @@ def _runs(jobs: Mapping[str, Table], likely: Toolchain, folder: Path) -> tuple[T
         if own := [TestJob(name, jobs[name], line) for name, line in lines.items() if line]:
             return toolchain, own
     return likely, []
+
+
+def _wraps_tests(job: TestJob, toolchain: Toolchain, folder: Path) -> bool:
+    """tox runs a project's other checks too."""
+    line = find_wrapper(job.config, toolchain, folder)
+    return line is not None and not re.search(r"lint|style|format|flake8|mypy|typ(e|ing)|docs", job.name + line.command)
 
 
 def _mentions(name: str, job: Table, folder: str) -> bool:

@@ -165,6 +165,11 @@ def test_the_command_that_the_job_runs_is_kept(run_init, tmp_path, files, script
     assert [" ".join(each.command) for each in load_settings(tmp_path).suites] == [script]
 
 
+def test_a_job_that_runs_tox_is_the_test_job_whatever_its_name(run_init):
+    lines = run_init(PYTHON | {CI: "check: {script: [tox -e lint]}\npy312: {script: [tox]}"})
+    assert lines["include"][0]["inputs"]["test_job"] == "py312"
+
+
 def test_the_new_pytest_job_really_writes_its_report(run_init, tmp_path):
     job = run_init(PYTHON)["test"]
     subprocess.run(job["script"][0], shell=True, cwd=tmp_path, env=minimal_environment(tmp_path), check=True)
