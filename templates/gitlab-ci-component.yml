@@ -190,7 +190,8 @@ spec:
         fi
         "$python" -I -m venv "$flakefix_home/venv"
         env -u PYTHONPATH -u PIP_CONSTRAINT -u PIP_PREFIX -u PIP_TARGET -u PIP_USER \
-          "$flakefix_home/venv/bin/pip" install --quiet --disable-pip-version-check "$flakefix_home/source$flakefix_extra"
+          "$flakefix_home/venv/bin/pip" install --quiet --disable-pip-version-check "$flakefix_home/source$flakefix_extra" ||
+          flakefix_stop "pip failed. It needs its index, and on Alpine an x86-64 runner: elsewhere use a Debian image."
         # Only the command goes on the path, and the project's PYTHONPATH does not reach flakefix's own imports.
         printf '#!/bin/sh\nexec "%s/venv/bin/python" -I -m flakefix_ci "$@"\n' "$flakefix_home" >"$flakefix_home/flakefix"
         chmod 755 "$flakefix_home/flakefix"
