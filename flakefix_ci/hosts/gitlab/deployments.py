@@ -20,6 +20,8 @@ _NAMED = re.compile(r"(release|pages|(?!test).*(?<![a-z])(deploy(ment)?s?|publis
 _COMMAND = re.compile(
     r"\b(kubectl\b.* (apply|set|rollout restart)|helm (upgrade|install)|(terraform|tofu|terragrunt)\b.* apply|pulumi up"
     r"|twine upload|gem push|(npm|yarn|pnpm|cargo|poetry|uv|hatch|flit|gradlew?) publish|semantic-release)\b"
+    # An image that is tagged with its commit is only a build, which the tests may need.
+    r"|\b(docker|podman|buildah) push \S+:(latest|stable|prod(uction)?)(?![\w.-])|\b(scp|rsync) .* \S+@\S+:\S*$"
     r"|(?<![-\w$])(?<!migrate )deploy(?![\w/-])"
 )
 _REHEARSAL = re.compile(r"^\s*(#|echo\b)|--dry-run")
