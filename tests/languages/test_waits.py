@@ -260,6 +260,8 @@ CASES = {
         +    ENV["UNIT"] = original
         +  end
         +
+           it "is cold" do
+           end
            it "TestIt" do
              ENV["UNIT"] = "F"
            end

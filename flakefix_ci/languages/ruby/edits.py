@@ -31,6 +31,8 @@ _LEAKS = (
     ),
     (r"\b(Rails\.cache)\.(?:write|fetch|increment)\b", "", "{0}.clear"),
 )
+_EXAMPLE = r"(it|specify|example)\b"
+_EXAMPLE_OR_GROUP = r"(it|specify|example|describe|context)\b"
 _ASSERTS = {"assert_equal": "{1} == {0}", "assert": "{0}", "refute": "!{0}", "assert_not": "!{0}"}
 
 
@@ -90,6 +92,8 @@ class RubyEditor(TreeEditor):
         if not (node := _enclosing(write, r"before|it|specify|example|let|subject")):
             return
         node = next((x for x in descendants(node) if x.type == "call"), node)
+        if node.parent and re.match(_EXAMPLE, text(node)):  # a group's hooks come before its examples
+            node = next(each for each in node.parent.named_children if re.match(_EXAMPLE_OR_GROUP, text(each)))
         if save:
             around = ["around do |example|", f"\t{save}", "\texample.run", "ensure", f"\t{restore}", "end"]
             source.add_before(node, [*around, ""])
