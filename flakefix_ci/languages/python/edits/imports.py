@@ -12,7 +12,7 @@ import libcst.matchers as m
 
 _IMPORT = m.SimpleStatementLine([m.Import() | m.ImportFrom()])
 _STANDARD, _THIRD_PARTY, _OWN = 1, 2, 3
-_KNOWN_THIRD_PARTY = ("pytest", "numpy", "freezegun", "time_machine", "mock")
+_KNOWN_THIRD_PARTY = ("pytest", "numpy", "freezegun", "time_machine", "mock", "django")
 
 
 class Binding(NamedTuple):
