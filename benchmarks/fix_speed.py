@@ -3,7 +3,6 @@
 import argparse
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,9 +14,8 @@ from benchmarks.real_flakes.cases import Package, select
 from benchmarks.real_flakes.layout import Project, commit_all, lay_out
 from benchmarks.real_flakes.measure import FLAKEFIX, measure
 from benchmarks.real_flakes.sandbox import require_namespaces
+from benchmarks.released import ROOT, release
 
-ROOT = Path(__file__).parents[1]
-RELEASE = "3038ea4"
 RUNS_IN_LIMIT = 4
 """One of the suite before, and three green ones after."""
 TIMEOUT = 3600
@@ -28,19 +26,6 @@ FIXTURE = (
     "import time\n\nimport pytest\n\n\n"
     "@pytest.fixture(scope='session', autouse=True)\ndef service():\n    time.sleep({})\n"
 )
-
-
-def release(folder: Path) -> Path:
-    """A program that runs the released code, with this environment's libraries."""
-    (code := folder / "release").mkdir()
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
-    subprocess.run(["tar", "-x"], cwd=code, input=archive, check=True)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", "flakefix_ci"], cwd=code, check=True)
-    program = folder / "flakefix"
-    start = f"import sys\nsys.path.insert(0, {str(code)!r})\nfrom flakefix_ci.cli import main\nmain()\n"
-    program.write_text(f"#!{sys.executable}\n{start}")
-    program.chmod(0o755)
-    return program
 
 
 def write_suite(repository: Path, fixture_seconds: float) -> None:

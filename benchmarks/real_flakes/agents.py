@@ -49,6 +49,7 @@ def totals(rows: Sequence[Measurement]) -> str:
     figures: dict[str, Callable[[Sequence[Measurement]], object]] = {
         "Cases": len,
         "Fixed (verified, and accepted by the judge)": fixed,
+        "Fix rate": lambda group: f"{fixed(group) / len(group):.0%}",
         "Fixed, as a draft": lambda group: sum(row.fixed and row.draft for row in group),
         "Verified but refused by the judge": lambda group: sum(row.refused for row in group),
         "No result, not run, or no service": lambda group: sum(

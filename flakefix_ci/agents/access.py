@@ -61,6 +61,7 @@ def environment(settings: Agents, config_dir: str, environ: Mapping[str, str] = 
         "CLAUDE_CODE_ENTRYPOINT": "sdk-py",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+        "FORCE_PROMPT_CACHING_5M": "1",  # the API takes no longer-lived cache mark after ours
         "ENABLE_TOOL_SEARCH": "false",
         "CLAUDE_CODE_MAX_RETRIES": str(settings.retries),
         "API_TIMEOUT_MS": stall,

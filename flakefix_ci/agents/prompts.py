@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from flakefix_ci.agents.gate import is_hidden
@@ -15,16 +16,24 @@ MAX_FILE_BYTES = 50_000
 
 
 def system_prompt(task: Task, root: Path) -> str:
-    """A project's `prompts/NAME.md` replaces ours, and its `prompts/NAME.extra.md` follows it."""
-    parts = [f"Role: {task.name}", _ours("ground-rules")]
-    for name in task.prompts or (task.role,):
-        parts += [
-            project_text(root, f"{FOLDER}/prompts/{name}.md") or _ours(name),
-            project_text(root, f"{FOLDER}/prompts/{name}.extra.md"),
-        ]
+    role = task.role if task.shared else task.name
+    parts = [f"Role: {role}", _ours("ground-rules"), *_prompts(task.prompts or (task.role,), root)]
     if notes := project_text(root, NOTES):
         parts.append(f"# The maintainers' notes on this project\n\n{notes}")
     return "\n\n".join(filter(None, parts))
+
+
+def user_prompt(task: Task, root: Path) -> str:
+    """All that follows the shared text."""
+    role = [f"Role: {task.name}"] if task.shared else []
+    return "\n\n".join(filter(None, [*role, *_prompts(task.lenses, root), task.text]))
+
+
+def _prompts(names: Iterable[str], root: Path) -> Iterator[str]:
+    """A project's `prompts/NAME.md` replaces ours, and its `prompts/NAME.extra.md` follows it."""
+    for name in names:
+        yield project_text(root, f"{FOLDER}/prompts/{name}.md") or _ours(name)
+        yield project_text(root, f"{FOLDER}/prompts/{name}.extra.md")
 
 
 def _ours(name: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import os
 import tempfile
 import threading
 import time
@@ -138,6 +139,10 @@ class Session:
             {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": _base64(image)}}
             for image in self._task.images
         ]
+        if shared := self._task.shared:
+            # The API takes four such marks, and the CLI sets three.
+            mark = {} if os.environ.get("DISABLE_PROMPT_CACHING") else {"cache_control": {"type": "ephemeral"}}
+            content.insert(0, {"type": "text", "text": shared, **mark})
         content.append({"type": "text", "text": self._task.text})
         yield {"type": "user", "message": {"role": "user", "content": content}, "parent_tool_use_id": None}
 
@@ -151,6 +156,7 @@ class Session:
                 if status in _REFUSED:
                     self._stopped = "no-access"
             case sdk.AssistantMessage() | sdk.UserMessage():
+                self._note("reply")
                 if getattr(message, "error", None) in ("authentication_failed", "billing_error"):
                     self._stopped = "no-access"
                 for block in message.content:

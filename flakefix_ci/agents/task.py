@@ -63,6 +63,10 @@ class Task:
     """Why a writable path may not be touched after all."""
     tools: tuple[Tool, ...] = ()
     images: tuple[Image, ...] = ()
+    shared: str = ""
+    """Text that other agents of its role get too. It goes before all that differs, so the prompt cache serves it."""
+    lenses: tuple[str, ...] = ()
+    """Files of prompts/ that follow `shared`."""
 
     @property
     def name(self) -> str:

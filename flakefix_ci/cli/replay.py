@@ -1,6 +1,5 @@
 """`flakefix replay`."""
 
-import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -44,9 +43,8 @@ def _interruption(bench: Bench, test: str, action: Action, text: str) -> Interru
     if not (match := _SPELT.fullmatch(text)) or int(match[6] or match[5] or 1) < int(match[5] or 1):
         raise UsageError(f"--{action} {text} is not {_PLACE}. Write it as in src/outbox.py:21:0.25.")
     path, line, slot, seconds, first, last = match.groups()
-    wanted = (posixpath.normpath(path), int(line), int(slot or 0))
-    statements = bench.hooks.around(test, UNPATCHED).statements
-    if not (found := next((each for each in statements if (each.path, each.line, each.slot) == wanted), None)):
+    statements = bench.hooks.around(test, UNPATCHED).on_line(path, int(line))
+    if not (found := next((each for each in statements if each.slot == int(slot or 0)), None)):
         raise UsageError(
             f"No statement that the test can reach starts at {path}:{line}. Give the path from the repository's root. "
             "If the file has changed since the command was printed, correct the line."

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, NoReturn
@@ -63,13 +63,15 @@ def run_locally(
 ) -> NoReturn:
     """Do `work` for the named test, the report's failures or those of `finder`; print the outcome, and exit."""
     project = Project.here(test, suite_name, flags)
-    report = Report() if finder else _report(test, reports, logs)
+    texts = _logs(logs)
+    report = Report() if finder else _report(test, reports, texts)
+    named = partial(_named, test, report, "\n".join(texts))
 
     def has_new_sources() -> bool:
         return tree == "either" and any(map(rules_for, uncommitted.changed_paths(project.repository)))
 
     with Progress() as progress:
-        start = partial(_Runs, project, work, test, finder or partial(_named, test, report), progress, on_run_dir)
+        start = partial(_Runs, project, work, test, finder or named, progress, on_run_dir)
         runs = start(most=None if finder else MOST_FLAKES)
         try:
             runs.carry_out(tree)
@@ -83,9 +85,10 @@ def run_locally(
     finish(runs.results, wants_json, complete=runs.complete)
 
 
-def _named(test: str | None, report: Report, bench: Bench) -> tuple[list[Failure], Result]:
+def _named(test: str | None, report: Report, log: str, bench: Bench) -> tuple[list[Failure], Result]:
     outside = report.errors and "outside" in bench.runner.abilities
     found = failures(bench, test, report) if test or outside or report.having("failed", "flaky") else []
+    found = [replace(each, log=log) for each in found]
     return found, Result("nothing-to-do", "No test failed or flaked in the report.", notes=report.errors)
 
 
@@ -137,14 +140,22 @@ class _Runs:
         self.results.append(recorded(partial(step, journal), journal, repository, base, test, tuple(notes)))
 
 
-def _report(test: str | None, reports: Sequence[Path], logs: Sequence[Path]) -> Report:
+def _logs(paths: Sequence[Path]) -> list[str]:
+    if not paths:
+        return []
+    from flakefix_ci.junit import read_log  # a run without a log starts faster without it
+
+    return list(map(read_log, paths))
+
+
+def _report(test: str | None, reports: Sequence[Path], logs: Sequence[str]) -> Report:
     if not reports:
         if not test:
             raise UsageError("Name a test, or give the failing run's report with --junit.")
         return Report()
-    from flakefix_ci.junit import read_log, read_reports  # a run without a report starts faster without it
+    from flakefix_ci.junit import read_reports  # a run without a report starts faster without it
 
-    report = read_reports(reports, [read_log(path) for path in logs])
+    report = read_reports(reports, logs)
     if report.refused and not report.tests:
         raise UsageError(str(report.refused[0]))
     if not report.tests:

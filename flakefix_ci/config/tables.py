@@ -82,6 +82,8 @@ class Agents:
     cycles: Count = 3
     tries: Count = 4
     """For each step of a plan."""
+    experiments: int = 12
+    """Trials that one agent may ask for."""
     team: Literal["full", "lone"] = "full"
     commands: tuple[str, ...] = ()
     """Shell lines that the fixer may run."""

@@ -65,12 +65,22 @@ def duration(seconds: float) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    mark: Literal["reached", "suspended", "interrupted", "continued"]
+    mark: Literal["reached", "suspended", "interrupted", "continued", "logged"]
     """`suspended`: the statement really waited for the event loop, so a pause there imitates what can happen."""
     statement: Statement
     seconds: float
     actor: str
     """The thread, task, goroutine or process."""
+    value: str = ""
+    """Of a logpoint."""
+
+
+@dataclass(frozen=True)
+class Logpoint:
+    """An expression whose value is recorded just before a statement runs."""
+
+    before: Statement
+    expression: str
 
 
 @dataclass(frozen=True)
@@ -101,6 +111,9 @@ class Instrumenter(Hashable, Protocol):
         """The actions that its hooks know; and the factors, or `lines`, that it supplies in the runner's stead."""
 
     def hooks(self, path: str, source: bytes) -> Sequence[Hook]: ...
+
+    def logging(self, hook: str, number: int, expression: str) -> str:
+        """The text of a blocking hook, which then also records the expression under that number."""
 
     def rewrites(self, path: str, source: bytes, plan: str) -> Sequence[Insertion]:
         """Whatever else the file needs. `plan` is the path of the plans, without a lane's number."""

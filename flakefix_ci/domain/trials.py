@@ -6,7 +6,7 @@ from typing import Literal
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Effect
-from flakefix_ci.domain.interruptions import Event
+from flakefix_ci.domain.interruptions import Event, Logpoint
 from flakefix_ci.domain.state import Leak
 
 Status = Literal["passed", "failed", "skipped"]
@@ -22,6 +22,8 @@ class Watch:
     """Record the project's lines that run during it."""
     events: bool = False
     """Record which statements the whole trial reaches, where and when."""
+    logpoints: tuple[Logpoint, ...] = ()
+    """With `events`: record these values too."""
     state: bool = False
     """Record the state that the tests before it changed."""
     libraries: bool = False

@@ -244,10 +244,10 @@ class Bench:
         fault: Edit | None,
         rules: Rules,
     ) -> Trial:
-        code, watched, hooked = patch, watch, self._needs_hooks(condition, watch)
+        code, watched, hooked = patch, replace(watch, logpoints=()), self._needs_hooks(condition, watch)
         warm = self.may_fork and not fresh
         if fault and fault.after and warm and not hooked and "swap" in self.runner.abilities:
-            watched = replace(watch, swap=(fault.path, fault.after.decode("latin-1")))
+            watched = replace(watched, swap=(fault.path, fault.after.decode("latin-1")))
         elif fault:
             code, warm = patch.then(Patch((fault,))), False
 
@@ -268,6 +268,7 @@ class Bench:
             trials = run(asked, patch)
         else:
             hooks = self.hooks.around(conditions[0].order[-1], patch)
+            hooks = replace(hooks, logpoints=watch.logpoints) if watch.logpoints else hooks
             counts_lines = watch.lines and "lines" not in self.runner.abilities
             self._reset(code := patch.then(hooks.patch))
             with hooks.planned(conditions, record=watch.events or counts_lines):

@@ -2,7 +2,7 @@
 
 The plan is a text file of numbers. Its first line: whether to record, the clock's offset in milliseconds, and the seed
 or -1. Each further line: a statement, microseconds, the first and last pass, and the action. Each line of the record:
-a mark's initial, a statement, nanoseconds and the actor.
+a mark's initial, a statement, nanoseconds and the actor. A logpoint gives its own number, and its value after a tab.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from typing import Any, get_args
 
 from flakefix_ci.domain.conditions import Condition, clock_offset
 from flakefix_ci.domain.factors import SEED
-from flakefix_ci.domain.interruptions import ID, Action, Event, Hook, Insertion, Instrumenter, Statement
+from flakefix_ci.domain.interruptions import ID, Action, Event, Hook, Insertion, Instrumenter, Logpoint, Statement
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.trials import Execution, Trial
 
@@ -26,7 +26,7 @@ _FOREIGN = re.compile(
     r"(^|/)(node_modules|vendor|site-packages|third_party|testdata|dist|target|\.[^/]+)/|\.min\.js$|\.d\.ts$"
 )
 _HOOK = re.compile(r"_ffx")
-_MARKS: dict[str, Any] = {each[0]: each for each in ("reached", "suspended", "interrupted", "continued")}
+_MARKS: dict[str, Any] = {each[0]: each for each in ("reached", "suspended", "interrupted", "continued", "logged")}
 _INDEXES = ("__init__", "index", "main", "mod")
 
 
@@ -83,6 +83,7 @@ class Instrumentation:
     """A lane's number follows it."""
     spared: frozenset[str] = frozenset()
     """Files in which only tests and fixtures get hooks."""
+    logpoints: tuple[Logpoint, ...] = ()
 
     @cached_property
     def _built(self) -> tuple[list[Statement], dict[str, bytes]]:
@@ -94,13 +95,20 @@ class Instrumentation:
             insertions = [
                 replace(each, text=each.text.replace(ID, str(number)))
                 for number, hook in enumerate(hooks, len(statements))
-                for each in hook.insertions
+                for each in self._insertions(hook)
             ]
             text = _inserted(source, [*self.instrumenter.rewrites(path, source, str(self.plans)), *insertions])
             if self.instrumenter.parses(path, text):
                 statements += (hook.statement for hook in hooks)
                 changed[path] = text
         return statements, changed
+
+    def _insertions(self, hook: Hook) -> tuple[Insertion, ...]:
+        first, *rest = hook.insertions
+        for number, each in enumerate(self.logpoints):
+            if each.before == hook.statement:
+                first = replace(first, text=self.instrumenter.logging(first.text, number, each.expression))
+        return (first, *rest)
 
     @property
     def statements(self) -> list[Statement]:
@@ -113,6 +121,9 @@ class Instrumentation:
     def find(self, statement: Statement) -> Statement | None:
         """The same statement, at its line in this version."""
         return self.statements[self._numbers[statement]] if statement in self._numbers else None
+
+    def on_line(self, path: str, line: int) -> list[Statement]:
+        return [each for each in self.statements if (each.path, each.line) == (posixpath.normpath(path), line)]
 
     @cached_property
     def patch(self) -> Patch:
@@ -145,13 +156,16 @@ class Instrumentation:
     def read(self, trial: Trial, lane: int = 0) -> Trial:
         """The trial with its events, and with no trace of the hooks in its failures."""
         text = Path(f"{self.plans}{lane}.events").read_text(errors="replace")
-        events = tuple(
-            Event(_MARKS[mark], self.statements[int(number)], int(nanoseconds) / 1e9, actor)
-            for mark, number, nanoseconds, actor in re.findall(r"^([rsic]) (\d{1,9}) (\d{1,20}) (.*)\n", text, re.M)
-            if int(number) < len(self.statements)
-        )
+        events = []
+        for mark, number, nanoseconds, rest in re.findall(r"^([rsicl]) (\d{1,9}) (\d{1,20}) (.*)\n", text, re.M):
+            (actor, _, value), index, seconds = rest.partition("\t"), int(number), int(nanoseconds) / 1e9
+            if mark != "l" and index < len(self.statements):
+                events.append(Event(_MARKS[mark], self.statements[index], seconds, actor))
+            elif mark == "l" and index < len(self.logpoints):
+                point = self.logpoints[index]
+                events.append(Event("logged", point.before, seconds, actor, f"{point.expression} = {value}"))
         executions = tuple(self._restored(each) if each.signature else each for each in trial.executions)
-        return replace(trial, executions=executions, events=events, output=self._plain(trial.output))
+        return replace(trial, executions=executions, events=tuple(events), output=self._plain(trial.output))
 
     @cached_property
     def _originals(self) -> dict[str, str]:

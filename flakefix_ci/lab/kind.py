@@ -106,6 +106,10 @@ class Kind:
         """Experiments that may make a failure by chance certain."""
         return ()
 
+    def predicted(self, clues: Clues, name: str, condition: Condition) -> "Sweep | None":
+        """The experiment for a condition that somebody expects to fail, if it takes more than running it."""
+        return None
+
     def is_artefact(self, book: Notebook, base: Condition, failing: Condition) -> bool:
         """Whether the failure comes from how a factor is imposed, and not from its value."""
         return False

@@ -68,7 +68,9 @@ class Search:
     def trigger(self, condition: Condition, name: str) -> Reproduction | None:
         """Try one condition that somebody predicts will make the test fail, and strip it if it does."""
         try:
-            return Sweep(name, "", itertools.repeat(condition, 2), share=1).run(self.confirmer) or self._probable()
+            own = (kind.predicted(self._clues(), name, condition) for kind in self.kinds)
+            sweep = next(filter(None, own), Sweep(name, "", itertools.repeat(condition, 2), share=1))
+            return sweep.run(self.confirmer) or self._probable()
         except (OutOfTime, StateOutlivesTrials):
             return None
         finally:

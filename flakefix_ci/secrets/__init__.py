@@ -9,6 +9,7 @@ from flakefix_ci.secrets.environment import untrusted_environment, withheld
 from flakefix_ci.secrets.fields import Screen, redact_fields
 from flakefix_ci.secrets.finding import REDACTED, keep_exact
 from flakefix_ci.secrets.known import add_public, learn, learn_env_file
+from flakefix_ci.secrets.names import is_secret_field
 from flakefix_ci.secrets.removal import adds_secret, redact, redact_data, redact_diff, redact_file, shell_line
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Screen",
     "add_public",
     "adds_secret",
+    "is_secret_field",
     "keep_exact",
     "learn",
     "learn_env_file",

@@ -1,9 +1,9 @@
-"""What happened between two commits. A base that is empty stands for the start of the history."""
+"""What happened between two commits, or to some lines. A base that is empty stands for the start of the history."""
 
 import re
 from dataclasses import dataclass
 
-from flakefix_ci.workspace.plumbing import Git
+from flakefix_ci.workspace.plumbing import Git, GitError
 from flakefix_ci.workspace.repository import Repository
 
 _CONTEXT = 8
@@ -15,6 +15,17 @@ class FileDiff:
     old_path: str
     text: str
     """Git's header lines for the file, and its hunks."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A commit, without its author: a cause needs no name."""
+
+    commit: str
+    date: str
+    is_oldest: bool
+    """It has no parent here, as in a shallow clone, so its lines may be older."""
+    message: str
 
 
 class History:
@@ -44,6 +55,25 @@ class History:
         log = self._git.run("log", "-z", "--reverse", "--format=%H %B", f"{base}..{head}" if base else head, "--")
         records = (record.partition(" ") for record in log.decode(errors="replace").split("\0")[:-1])
         return {commit: message.strip() for commit, _, message in records}
+
+    def changes(self, commit: str, path: str, most: int) -> list[Change]:
+        """The latest to a file."""
+        return self._log(f"--max-count={most}", commit, "--", path)
+
+    def blame(self, commit: str, path: str, line: int) -> Change | None:
+        try:
+            last = self._git.text("blame", "--porcelain", "--no-textconv", f"-L{line},{line}", commit, "--", path)
+        except GitError:  # a report may come from a commit in which the file was longer
+            return None
+        return next(iter(self._log("--max-count=1", last.split(maxsplit=1)[0], "--")), None)
+
+    def _log(self, *arguments: str) -> list[Change]:
+        try:
+            log = self._git.run("log", "-z", "--no-show-signature", "--format=%h|%cs|%p|%B", *arguments)
+        except GitError:  # a partial clone may lack the trees
+            return []
+        records = (each.split("|", 3) for each in log.decode(errors="replace").split("\0")[:-1])
+        return [Change(commit, date, not parents, message.strip()) for commit, date, parents, message in records]
 
     def diffs(self, base: str, head: str) -> list[FileDiff]:
         trees = ("-r", "-M", base or self._git.text("hash-object", "-t", "tree", "--stdin"), head)

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.agents.team import runner
 from tests.support.messages import Messages
 
 
@@ -8,3 +9,8 @@ def model(monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # This interpreter's plugins only slow each trial.
     with Messages() as server:
         yield server.use(monkeypatch)
+
+
+@pytest.fixture
+def run(tmp_path, model):
+    return runner(tmp_path, model)

@@ -23,7 +23,7 @@ from flakefix_ci.domain.trials import Uses
 from flakefix_ci.repair.agents.checkout import open_checkout
 from flakefix_ci.repair.agents.dossier import recon
 from flakefix_ci.repair.agents.excerpts import excerpt, log_excerpt
-from flakefix_ci.repair.agents.predictions import condition_of
+from flakefix_ci.repair.agents.triggers import condition_of
 from flakefix_ci.repair.job import Job
 from flakefix_ci.resources import resource
 from flakefix_ci.workspace import Repository
@@ -130,9 +130,13 @@ def test_a_log_excerpt_has_the_first_trouble_and_the_failure_not_just_the_tail()
     assert all(each in shown for each in ("Unhandled rejection", *failure, "Job failed"))
 
 
+def bench_in(folder):
+    return SimpleNamespace(inventory=INVENTORY, sandbox=SimpleNamespace(root=folder), suite=Suite())
+
+
 def test_a_trigger_becomes_a_condition(tmp_path):
     trigger = {"after": ["test_b"], "clock": "2028-02-29T23:59", "seed": 0, "busy_paths": ["out/", "/seen/path"]}
-    assert condition_of(trigger, "t.py::test_a", INVENTORY, tmp_path, Uses(paths=("/seen/path",))) == under(
+    assert condition_of(trigger, "t.py::test_a", bench_in(tmp_path), Uses(paths=("/seen/path",))) == under(
         ("t.py::test_b", "t.py::test_a"), seed=0, clock="2028-02-29T23:59:00+00:00", busy_paths=("out/", "/seen/path")
     )
 
@@ -147,12 +151,14 @@ def test_a_trigger_becomes_a_condition(tmp_path):
         {"timezone": "../zone"},
         {"hash_seed": 2**32},
         {"busy_ports": [22]},
+        {"times": 10**6},
+        {"pauses": [{"file": "t.py", "line": 1, "seconds": 1, "last_pass": 11}]},
     ],
 )
 def test_a_trigger_out_of_bounds_is_refused(tmp_path, trigger):
     (tmp_path / "link").symlink_to(tmp_path.parent)
     with pytest.raises(ValueError):
-        condition_of(trigger, "t.py::test_a", INVENTORY, tmp_path, Uses())
+        condition_of(trigger, "t.py::test_a", bench_in(tmp_path), Uses())
 
 
 def test_the_checkout_holds_only_tracked_files_and_gives_back_each_change(tmp_path):

@@ -1,88 +1,14 @@
 """The cycles, with the real SDK, git, guards and pytest. Only the model's words are scripted."""
 
-import contextlib
 import json
-import sys
-from dataclasses import dataclass, replace
 
 import jsonschema
 import pytest
 
-from flakefix_ci.config import Agents, Settings, Suite
-from flakefix_ci.domain.findings import Check, Failure, Result
-from flakefix_ci.hosts.local import LocalHost
-from flakefix_ci.journal import Journal, read_events
-from flakefix_ci.repair import loop
-from flakefix_ci.repair.agents.cycles import try_agents
-from flakefix_ci.repair.bench import open_bench
-from flakefix_ci.repair.examiner import Examiner
-from flakefix_ci.repair.job import Job
-from flakefix_ci.repair.records import recorded
-from flakefix_ci.resources import resource
-from flakefix_ci.workspace import Repository, Sandbox
 from tests.agents.race import FILE, FILES, HOLDS, JOIN, NOTHING, SLEEP, TEST, done, edits, hypothesis, one_lead
-from tests.support.messages import KEY, Messages, answer, call, error, say
+from tests.agents.team import COMMAND, SCHEMA
+from tests.support.messages import KEY, Messages, answer, call, error, prompt_blocks, say, stall
 from tests.support.projects import flakefix, git, make_project
-
-SCHEMA = json.loads(resource("schemas", "result.schema.json").read_text())
-COMMAND = (sys.executable, "-m", "pytest")
-
-
-class Pipelines(LocalHost):
-    """A host whose verification fails with each of `logs` in turn, and then passes."""
-
-    logs = ()
-
-    def verify(self, result, attempt):
-        if not self.logs:
-            return attempt
-        log, *self.logs = self.logs
-        return replace(attempt, proof=None, checks=(*attempt.checks, Check("pipelines", "failed", log)))
-
-
-@dataclass
-class Run:
-    job: Job
-    result: dict
-
-    def events(self, name):
-        return [each for each in read_events(self.job.journal.run_dir) if each["event"] == name]
-
-    def record(self, name):
-        return (self.job.journal.run_dir / name).read_text()
-
-    @property
-    def branches(self):
-        return git(self.job.repository.root, "branch", "--list", "flakefix/*")
-
-
-@pytest.fixture
-def run(tmp_path):
-    """Unless `runnable`, the tests cannot run beside flakefix. That skips the lab, and is much the cheaper."""
-
-    def run(*, runnable=False, checks=(), logs=(), files=None, **agents):
-        repository = Repository.open(make_project(tmp_path / "repo", FILES | (files or {})))
-        base, journal = repository.head(), Journal(tmp_path / "run")
-        host = Pipelines(repository, base)
-        host.logs = logs
-        suite, settings = Suite(command=COMMAND, checks=checks), Settings(greens=1, agents=Agents(**agents))
-        with contextlib.ExitStack() as stack:
-            bench = stack.enter_context(open_bench(stack.enter_context(Sandbox(repository, base)), suite, settings))
-            failure = Failure(TEST, "AssertionError: assert [] == ['HI']", file=FILE)
-            job = Job(failure, repository, base, bench, journal, "" if runnable else "They need a GPU.")
-
-            def work():
-                if not runnable:
-                    return loop.fix(job, host)
-                unreproduced = Result("not-reproduced", "It did not fail.", TEST)
-                return try_agents(job, host, unreproduced, Examiner(job, unreproduced, host))
-
-            result = recorded(work, journal, repository, base, TEST)
-        jsonschema.validate(result, SCHEMA)
-        assert git(repository.root, "status", "--porcelain") == ""
-        return Run(job, result)
-
-    return run
 
 
 def test_the_command_fixes_a_real_race_at_the_first_try(tmp_path):
@@ -93,7 +19,8 @@ def test_the_command_fixes_a_real_race_at_the_first_try(tmp_path):
         one_lead(model, call("Read", file_path=".env") + call("Grep", pattern="PASSWORD"), hypothesis())
         model.script("fixer", *edits(SLEEP, JOIN, lesson="Join what mail.send returns."))
         env = model.environment | {"FLAKEFIX_CHECKS": check, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        ended = flakefix(repo, "fix", TEST, "--no-remedies", "--greens=1", "--", *COMMAND, env=env)
+        (log := tmp_path / "job.log").write_text("ERROR worker 3 was slow\n")
+        ended = flakefix(repo, "fix", TEST, "--no-remedies", "--greens=1", f"--log={log}", "--", *COMMAND, env=env)
 
     assert ended.returncode == 0, ended.stdout + ended.stderr
     [run_dir] = (repo / ".git/flakefix").glob("2*")
@@ -103,16 +30,24 @@ def test_the_command_fixes_a_real_race_at_the_first_try(tmp_path):
     assert JOIN in git(repo, "show", f"{result['branch']}:{FILE}")
     passed = {each["name"] for each in result["attempts"][-1]["checks"] if each["status"] == "passed"}
     assert passed >= {"assertions", "waits", "unseen conditions", "faults-caught", "suite"}
-    assert [each["role"] for each in result["agents"]] == [*["investigator"] * 3, "verifier", "fixer"]
+    assert [each["role"] for each in result["agents"]] == ["investigator", "fixer"]
     assert result["cost_usd"] == pytest.approx(sum(each["cost_usd"] for each in result["agents"]))
     assert result["cost_usd"] > 0
     for view in (ended.stdout, (run_dir / "handoff.md").read_text()):
         assert all(each in view for each in ("investigator (timing)", result["digest"], "Join what mail.send returns"))
 
     [asked], [fixer] = model.asked("investigator/timing"), model.asked("fixer")
-    assert asked.tools == {"Read", "Grep", "Glob", "StructuredOutput"}
+    assert asked.tools == {"Read", "Grep", "Glob", "StructuredOutput", "mcp__flakefix__experiment"}
     assert fixer.tools == asked.tools | {"Edit", "Write"}
     assert all(each in asked.prompt for each in ("kind `timing`", SLEEP, "worker.start()", "- alone: failed 0 of"))
+    evidence = (
+        "The least pause that failed it",
+        "PAUSED before",
+        "mail.py: send",
+        "mail.py:5 last changed",
+        "worker 3",
+    )
+    assert [each for each in evidence if each not in asked.prompt] == []
     assert "Mail is sent by threads." in asked.system and "Be brief." in fixer.system
     records = [path.read_text() for path in run_dir.rglob("*") if path.is_file()]
     everything = "".join([*records, *(json.dumps(each.body) for each in model.requests)])
@@ -120,9 +55,9 @@ def test_the_command_fixes_a_real_race_at_the_first_try(tmp_path):
 
 
 def test_a_predicted_trigger_becomes_the_reproduction_and_failing_tests_go_back_to_the_fixer(model, run):
-    one_lead(model, hypothesis(trigger={"thread_lag": 1.0}, confidence=0.3))
+    one_lead(model, hypothesis(trigger={"thread_lag": 2.0}, confidence=0.3))
     model.script("investigator/isolation", hypothesis(category="leaked-state", trigger={"after": ["worker_ends"]}))
-    model.script("verifier/timing", answer(reason="I doubt it.", verdict="refuted", confidence=0.1))
+    model.script("investigator/infrastructure", call("Read", file_path=FILE), stall())
     model.script("fixer", *edits(SLEEP, "worker.wait()"))
     model.script("fixer", *edits("worker.wait()", f"{JOIN}\n    mail.send = None"))
     model.script("fixer", *edits(f"{JOIN}\n    mail.send = None", JOIN))
@@ -131,11 +66,10 @@ def test_a_predicted_trigger_becomes_the_reproduction_and_failing_tests_go_back_
 
     result = ran.result
     assert (result["outcome"], result["proof"]["grade"]) == ("verified", "forced")
-    assert result["reproduction"]["fails_with"]["thread_lag"] == 1.0
-    assert [(each["verdict"], each["chosen"]) for each in result["hypotheses"]] == [
-        ("holds", False),
-        ("confirmed", True),
-    ]
+    assert result["reproduction"]["fails_with"]["thread_lag"] <= 0.5
+    assert [each["verdict"] for each in result["hypotheses"] if each["chosen"]] == ["confirmed"]
+    assert {each["focus"]: each["status"] for each in result["agents"]}["infrastructure"] == "cancelled"
+    assert not model.asked("verifier") and not model.asked("reviewer")
     first, second, third = model.asked("fixer")
     assert "kind `timing`" in first.prompt
     assert "no attribute 'wait'" in second.prompt
@@ -206,6 +140,48 @@ def test_consensus_needs_no_selector_and_failed_agents_do_not_end_the_cycle(mode
     assert ran.result["outcome"] == "verified"
     assert [each["verdict"] for each in ran.result["hypotheses"]] == ["unchecked", "unchecked"]
     assert ran.events("selected")[0]["how"] == "consensus"
+
+
+def test_the_fixer_gets_the_lens_of_the_cause_and_colleagues_share_a_cached_prefix(model, run):
+    model.always("investigator", NOTHING)
+    model.script("investigator/isolation", hypothesis())
+    model.always("verifier", HOLDS)
+    model.script("fixer", *edits(SLEEP, JOIN))
+
+    assert run().result["outcome"] == "verified"
+
+    prompt = model.asked("fixer")[0].prompt
+    assert "# Lens: timing" in prompt and "# Lens: isolation" not in prompt
+    prefixes = set()
+    for request in model.asked("investigator"):
+        blocks = [each for each in prompt_blocks(request.body) if "billing-header" not in each.get("text", "")]
+        [end] = [index for index, each in enumerate(blocks) if each.get("text", "").startswith("# Dossier")]
+        assert "cache_control" in blocks[end]
+        prefixes.add(json.dumps(blocks[: end + 1]))
+    assert len(prefixes) == 1 and len(model.asked("investigator")) == 3
+
+
+def test_a_small_patch_is_reviewed_if_only_green_runs_speak_for_it(model, run):
+    model.script("fixer", *edits(SLEEP, JOIN))
+    model.script("fixer", done())
+    model.always("reviewer", answer(objections=[{"file": FILE, "problem": "It cures nothing.", "remedy": "Think."}]))
+
+    ran = run(team="lone", cycles=1)
+
+    assert ran.result["outcome"] == "escalated" and "It cures nothing" in ran.result["summary"]
+    assert "assert [] == ['HI']" in model.asked("reviewer")[0].prompt
+
+
+def test_investigators_cannot_spend_the_fixers_budget(model, run):
+    model.always("investigator", call("Read", file_path=FILE).costing(20_000))
+    model.script("investigator/timing", hypothesis())
+    model.always("verifier", call("Read", file_path=FILE).costing(20_000))
+    model.script("fixer", *(step.costing(20_000) for step in edits(SLEEP, JOIN)))
+
+    result = run(dollars=1).result
+
+    assert result["outcome"] == "verified"
+    assert sum(each["cost_usd"] for each in result["agents"] if each["role"] in ("investigator", "verifier")) < 0.6
 
 
 def test_a_fixer_that_cheats_deletes_or_leaves_the_allowlist_is_rolled_back(model, run):

@@ -1,6 +1,7 @@
 """Hooks leave each language's code as it was, until a plan tells one to pause."""
 
 import ast
+import re
 import sysconfig
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ import pytest
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.factors import CLOCK, SEED
-from flakefix_ci.domain.interruptions import Interruption
+from flakefix_ci.domain.interruptions import Interruption, Logpoint
 from flakefix_ci.domain.patches import UNPATCHED
 from flakefix_ci.domain.trials import Watch
 from flakefix_ci.lab.instrumentation import MOST_FILES, Instrumentation, nearby
@@ -48,8 +49,8 @@ def test_in_a_large_project_only_what_the_test_names_gets_hooks():
     assert nearby(["spec/a_spec.rb"], files, files.get) == ["spec/a_spec.rb", "lib/mail_queue.rb", "lib/smtp.rb"]
 
 
-def assert_pause_fails_it(bench, text):
-    """The test waits 0.4 s for background work, one statement of which starts with `text`."""
+def assert_pause_fails_it(bench, text, expression, value):
+    """The test waits 0.4 s for background work, one statement of which starts with `text`. Then it checks."""
     alone = Condition(bench.inventory.ids[:1])
     recording = record(bench, alone)
     [late] = {each.statement for each in recording.visits if each.statement.text.startswith(text)}
@@ -57,7 +58,11 @@ def assert_pause_fails_it(bench, text):
     assert not late.yields or late in recording.suspending
     [test] = alone.order
     assert bench.run(replace(alone, edits=(Interruption(late, 1.5, range(2, 3)),))).passed(test)
-    failure = bench.run(replace(alone, edits=(Interruption(late, 1.5),))).of(test)
+    check = next(x.statement for x in recording.visits if re.match(r"if |expect|org.junit", x.statement.text))
+    watch = Watch(events=True, logpoints=(Logpoint(check, expression),))
+    trial = bench.run(replace(alone, edits=(Interruption(late, 1.5),)), watch=watch)
+    assert [each.value for each in trial.events if each.mark == "logged"] == [f"{expression} = {value}"]
+    failure = trial.of(test)
     assert failure.status == "failed"
     assert (
         failure.signature.statement == bench.read(failure.signature.file).decode().split("\n")[failure.line - 1].strip()
@@ -85,7 +90,7 @@ def test_go(tmp_path):
     """
     repo = make_project(tmp_path / "oven", {"go.mod": "module example.com/oven\n", "oven_test.go": tests})
     with bench_of(repo, program("go"), "test", "./...") as bench:
-        assert_pause_fails_it(bench, "atomic.StoreInt32")
+        assert_pause_fails_it(bench, "atomic.StoreInt32", "hot", "0")
         test = bench.inventory.ids[1]
         moved = Condition((test,)).given(CLOCK, datetime(2011, 6, 1, tzinfo=UTC).isoformat())
         said = [bench.run(moved.given(SEED, seed)).of(test).message.split()[1:] for seed in (1, 1, 2)]
@@ -105,7 +110,7 @@ def test_ruby(tmp_path):
         end
     """
     with bench_of(make_project(tmp_path / "oven", {"spec/oven_spec.rb": spec}), program("rspec")) as bench:
-        assert_pause_fails_it(bench, "hot = true")
+        assert_pause_fails_it(bench, "hot = true", "hot.to_s", '"false"')
 
 
 def test_typescript_pauses_only_what_really_waits(tmp_path):
@@ -125,7 +130,7 @@ def test_typescript_pauses_only_what_really_waits(tmp_path):
         })
     """
     with bench_of(node_project(tmp_path / "oven", {"oven.test.ts": source}), "npx", "vitest", "run") as bench:
-        assert_pause_fails_it(bench, "await readFile")
+        assert_pause_fails_it(bench, "await readFile", "oven", "{ hot: false }")
         suspending = record(bench, Condition(bench.inventory.ids)).suspending
     assert {each.line for each in suspending} == {6, 11}
 
@@ -146,7 +151,7 @@ def test_java_also_tells_its_lines(tmp_path):
     """
     repo = make_project(tmp_path / "oven", {file: source, "pom.xml": pom([("junit", "junit")], "")})
     with bench_of(repo, *maven("test")) as bench:
-        assert_pause_fails_it(bench, "hot =")
+        assert_pause_fails_it(bench, "hot =", "hot", "false")
         trial = bench.run(Condition(bench.inventory.ids).given(SEED, 3), watch=Watch(lines=True))
         assert (trial.passing, trial.lines) == (set(bench.inventory.ids), {file: {4, 5, 7, 8}})
         assert bench.hooks.around(bench.inventory.ids[0], UNPATCHED).statements[0].top

@@ -83,8 +83,9 @@ class Request:
     @property
     def name(self):
         """`role` or `role/focus`."""
-        found = re.search(r"^Role: (.+)", self.system, re.MULTILINE)
-        return found[1] if found else ""
+        own = [block["text"] for block in self._from_user if block["type"] == "text"]
+        found = [re.match(r"Role: (.+)", text) for text in own] + [re.search(r"^Role: (.+)", self.system, re.MULTILINE)]
+        return next((each[1] for each in found if each), "")
 
     @property
     def prompt(self):
@@ -185,6 +186,18 @@ class Messages:
         return (error(400),)
 
 
+def prompt_blocks(body):
+    """In the order in which the API caches them."""
+    messages = [each for message in body["messages"] for each in _blocks(message["content"])]
+    return [*body.get("tools", ()), *_blocks(body.get("system", [])), *messages]
+
+
+def _breaks_cache_rules(body):
+    """At most four marks, and none that lives longer than one before it."""
+    lasting = [each["cache_control"].get("ttl") == "1h" for each in prompt_blocks(body) if "cache_control" in each]
+    return len(lasting) > 4 or lasting != sorted(lasting, reverse=True)
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -194,6 +207,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if self.path.partition("?")[0] != "/v1/messages":
             return self._error(404)
+        if _breaks_cache_rules(body):
+            return self._error(400)
         step = model._step(Request(body, {name.lower(): value for name, value in self.headers.items()}))
         if step.status != 200:
             return self._error(step.status)

@@ -13,7 +13,7 @@ from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.domain.trials import Execution
 from flakefix_ci.kinds.timing.candidates import TIGHT
-from flakefix_ci.kinds.timing.delays import HARSH, MILD, other_delays, slow_sleeps
+from flakefix_ci.kinds.timing.delays import HARSH, MILD, milder, other_delays, slow_sleeps
 from flakefix_ci.kinds.timing.explanation import explained
 from flakefix_ci.kinds.timing.pauses import PauseSearch, is_slow
 from flakefix_ci.lab.confirmation import Confirmer
@@ -98,6 +98,15 @@ class Timing(Kind):
     def amplifiers(self, clues: Clues) -> Iterable[Sweep]:
         delays = slow_sleeps(clues, "slow sleeps and threads", (*MILD, 1.0), Turn.PLAUSIBLE)
         return [*_pauses(clues, Turn.PLAUSIBLE)[:1], delays]
+
+    def predicted(self, clues: Clues, name: str, condition: Condition) -> Sweep | None:
+        if not condition.edits:
+            return Sweep(name, "", iter([*milder(condition), condition]), share=1) if condition.delay else None
+        search = PauseSearch(clues.book, replace(condition, edits=()), clues.uses)
+        # To yield where the code never waits would make a race that cannot happen.
+        waiting = search.candidates.recording.suspending
+        possible = all(each.before in waiting for each in condition.edits if each.before.yields)
+        return _Pauses(name, "pause", iter(milder(condition) if possible else ()), share=1, search=search, last=True)
 
     def explain(self, contrast: Contrast, base: Condition, failure: Execution) -> Explanation | None:
         return Explanation(TIMING) if contrast.condition.delay or contrast.condition.loaded else None

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.factors import (
@@ -27,6 +28,17 @@ def slow_sleeps(clues: Clues, name: str, amounts: Iterable[float], turn: Turn) -
                 yield clues.base.given(OVERSLEEP, seconds)
 
     return Sweep(name, OVERSLEEP.name, conditions(), turn, share=0.4)
+
+
+def milder(condition: Condition) -> list[Condition]:
+    """The condition with ever longer delays, up to its own. One that is harsher than need be fails sound fixes too."""
+
+    def capped(most: float) -> Condition:
+        factors = tuple((x, min(value, most) if x.slows == "by seconds" else value) for x, value in condition.factors)
+        edits = tuple(replace(each, seconds=min(each.seconds, most)) for each in condition.edits)
+        return replace(condition, factors=factors, edits=edits)
+
+    return list(dict.fromkeys([*map(capped, (*MILD, 0.5, 1.0)), condition]))
 
 
 def other_delays(candidate: Candidate) -> Iterator[Challenge]:

@@ -44,6 +44,8 @@ class TreeHooks:
     skipped: ClassVar[frozenset[str]]
     """The types of their children that do nothing when they are reached, or before which nothing may stand."""
     hook: ClassVar[str]
+    logpoint: ClassVar[str]
+    """A statement, with places for a number and an expression."""
     clock: ClassVar[str]
     """A regex for a reading of the wall clock."""
     supplied: ClassVar[Mapping[str, str]] = {}
@@ -99,6 +101,9 @@ class TreeHooks:
                 scope = Scope(f"{scope.function}.{self.name_of(node)}", self.is_top(node))
             pending += ((each, node, scope) for each in reversed(node.named_children))
         return found
+
+    def logging(self, hook: str, number: int, expression: str) -> str:
+        return hook + self.logpoint.format(number, expression)
 
     def rewrites(self, path: str, source: bytes, plan: str) -> Sequence[Insertion]:
         return ()

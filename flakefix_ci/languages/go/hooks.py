@@ -27,6 +27,7 @@ class GoHooks(TreeHooks):
     blocks = words("statement_list")
     skipped = words("labeled_statement empty_statement type_declaration const_declaration fallthrough_statement")
     hook = f"_ffx({ID}); "
+    logpoint = "_ffxShow({}, func() interface{{}} {{ return {} }}); "
     clock = r"\btime\.(Now|Since|Until)\b"
     supplied: ClassVar = {CLOCK.name: clock, SEED.name: r'"(math|crypto)/rand"'}
 

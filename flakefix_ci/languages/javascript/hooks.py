@@ -24,6 +24,9 @@ class JavaScriptHooks(TreeHooks):
     blocks = words("statement_block switch_case switch_default")
     clock = r"Date\.now\(|new Date\(\)|performance\.now\(|\b(moment|dayjs|hrtime|\w+\.now)\(\)"
 
+    def logging(self, hook: str, number: int, expression: str) -> str:
+        return f"{hook}{hook.partition('?.')[0]}?.show({number}, () => {expression}); "
+
     def name_of(self, function: Node) -> str:
         if function.type not in _CLOSURES:
             return super().name_of(function)

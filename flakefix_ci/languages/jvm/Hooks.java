@@ -50,12 +50,18 @@ final class Hooks extends Properties {
         String point = key.substring(PREFIX.length());
         if (point.equals("draw")) return draws == null ? null : Long.toString(draws.nextLong());
         if (point.equals("uuid")) return draws == null ? null : uuid();
-        if (events != null || planned.containsKey(point)) reach(point);
+        if (point.indexOf('=') > 0) show(point.split("=", 2));
+        else if (events != null || planned.containsKey(point)) reach(point);
         return null;
     }
 
     private static String uuid() {
         return new UUID(draws.nextLong() & ~0xF000L | 0x4000L, draws.nextLong() >>> 2 | Long.MIN_VALUE).toString();
+    }
+
+    private static void show(String[] numberAndValue) {
+        String value = numberAndValue[1].substring(0, Math.min(300, numberAndValue[1].length())).replaceAll("\\s+", " ");
+        if (passes.merge("l".concat(numberAndValue[0]), 1L, Long::sum) <= MOST_PASSES) log("l", numberAndValue[0], "\t".concat(value));
     }
 
     private static void reach(String point) {
@@ -81,11 +87,15 @@ final class Hooks extends Properties {
     }
 
     private static void log(String mark, String point) {
+        log(mark, point, "");
+    }
+
+    private static void log(String mark, String point, String value) {
         if (events == null) return;
         // A builder, since the JVM takes many milliseconds to link its first `+` of strings.
         StringBuilder line = new StringBuilder(mark).append(' ').append(point).append(' ').append(System.nanoTime());
         try {
-            events.write(line.append(" 0 thread ").append(Thread.currentThread().hashCode()).append('\n').toString().getBytes());
+            events.write(line.append(" 0 thread ").append(Thread.currentThread().hashCode()).append(value).append('\n').toString().getBytes());
         } catch (IOException error) {
             throw new UncheckedIOException(error);
         }

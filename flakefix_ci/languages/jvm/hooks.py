@@ -27,6 +27,7 @@ class JvmHooks(TreeHooks):
     blocks = words("block constructor_body switch_block_statement_group lambda_literal")
     skipped = words("explicit_constructor_invocation switch_label lambda_parameters label annotation")
     hook = f'System.getProperty("_ffx.{ID}"); '
+    logpoint = 'System.getProperty("_ffx.{}=" + ({})); '
     clock = r"\.now\(|currentTimeMillis\(|nanoTime\(|\bDate\(\)"
     supplied: ClassVar = {SEED.name: _RANDOM}
 

@@ -65,6 +65,14 @@ class Hooks:
                     lock.acquire(True, seconds)
                 self._log("c", point)
 
+    def show(self, number: int, read: Any) -> None:
+        if next(self.passes[-1 - number]) <= _MOST_PASSES:
+            try:
+                value = repr(read())
+            except Exception as error:
+                value = f"({error!r})"
+            self._log("l", number, f"{_actor()}\t{' '.join(value[:300].split())}")
+
     def late(self, point: int, awaitable: Any) -> Any:
         return self._await(point, awaitable) if (self.record or point in self.planned) and _task() else awaitable
 
@@ -101,7 +109,7 @@ class Hooks:
 
     def _log(self, mark: str, point: int, actor: str = "") -> None:
         if self.record:
-            line = f"{mark} {point} {_now()} {actor or _actor()}\n".encode()
+            line = f"{mark} {point} {_now()} {actor or _actor()}\n".encode(errors="replace")
             file = _libc.open(self.events, os.O_WRONLY | os.O_APPEND)
             _libc.write(file, line, len(line))
             _libc.close(file)

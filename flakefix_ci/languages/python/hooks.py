@@ -41,6 +41,10 @@ class PythonHooks(TreeHooks):
         elif node.type == "await" and node.named_children:
             yield Site(node, around(node.named_children[0], f" _ffx.late({ID}, ", ")"), yields=True)
 
+    def logging(self, hook: str, number: int, expression: str) -> str:
+        before, end, _ = hook.rpartition("; " if hook.endswith("; ") else " or (")
+        return f"{before} or _ffx.show({number}, lambda: {expression}){end}"
+
     def rewrites(self, path: str, source: bytes, plan: str) -> Sequence[Insertion]:
         runtime = f"__import__('pathlib').Path({f'{plan}.py'!a}).read_text()"
         load = f"_ffx = getattr(__import__('sys'), '_ffx', None) or exec({runtime}, {{'PLANS': {plan!a}}})"

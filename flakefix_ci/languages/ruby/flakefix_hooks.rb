@@ -31,14 +31,20 @@ module Flakefix
       log('c', point)
     end
 
+    def show(number)
+      log('l', number, "\t#{yield.inspect[0, 300].split.join(' ')}") if (@passes[-1 - number] += 1) <= MOST_PASSES
+    rescue StandardError => e
+      log('l', number, "\t(#{e.class})")
+    end
+
     private
 
     # This kind of write keeps the interpreter's lock, so recording causes no switch of threads.
-    def log(mark, point)
+    def log(mark, point, value = '')
       return unless @events
 
       now = NOW.call(Process::CLOCK_MONOTONIC, :nanosecond)
-      @events.write_nonblock("#{mark} #{point} #{now} #{Process.pid} thread #{Thread.current.object_id}\n")
+      @events.write_nonblock("#{mark} #{point} #{now} #{Process.pid} thread #{Thread.current.object_id}#{value}\n")
     end
   end
 end

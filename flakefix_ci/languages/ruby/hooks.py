@@ -24,6 +24,7 @@ class RubyHooks(TreeHooks):
         "rescue else ensure heredoc_body method singleton_method class module empty_statement uninterpreted"
     )
     hook = f"$_ffx&.at({ID}); "
+    logpoint = "$_ffx&.show({}) {{ {} }}; "
     clock = r"\b(Time|Date|DateTime)(\.zone)?\.(now|today|current)\b|\.(ago|from_now)\b|clock_gettime"
 
     def name_of(self, function: Node) -> str:

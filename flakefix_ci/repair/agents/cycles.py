@@ -18,6 +18,8 @@ from flakefix_ci.repair.examiner import Examiner
 from flakefix_ci.repair.job import Job
 
 _MOST_IDLE_CYCLES = 2
+_KEPT_FROM_ALL, _KEPT_FROM_INVESTIGATORS = 0.5, 0.35
+"""Shares of the budget that is left: for the repair; and, of the rest, for the verifiers."""
 
 
 def try_agents(job: Job, host: Host, result: Result, examiner: Examiner) -> Result:
@@ -35,6 +37,8 @@ class _Team:
         self._predictions = Predictions(case.job)
         self._stumble = ""
         """Why the latest cycle gave no fix."""
+        self._standing: inquiry.Lead | None = None
+        """A diagnosis that an experiment supports, whose patch was rejected."""
 
     def work(self) -> Result:
         case, idle = self.case, 0
@@ -66,14 +70,15 @@ class _Team:
 
     def _cycle(self) -> bool:
         """Whether it came up with a finished patch that had not been tried."""
-        case, lead = self.case, None
-        if self.settings.team == "full" and not (lead := self._diagnose()):
+        case, lead, again = self.case, self._standing, self._standing is not None
+        self._standing = None
+        if self.settings.team == "full" and not (lead := lead or self._diagnose()):
             failed = [answer.detail for answer in case.answers if answer.value is None]
             self._stumble = " ".join(["No hypothesis survived.", *failed[:1]])
             return False
         fixer = Fixer(case, lead)
         try:
-            if self._is_repeat(fixer.carry_out()):
+            if self._is_repeat(fixer.carry_out(again=again)):
                 return False
         except NotSolved as unsolved:
             self._stumble = str(unsolved)
@@ -81,7 +86,8 @@ class _Team:
                 self._add(Attempt(unsolved.patch, (*unsolved.checks, Check("plan", "failed", str(unsolved)))))
             elif lead:
                 lead.remark(self._stumble)
-                others = [each for each in case.result.hypotheses if not (each.chosen and each.cycle == case.cycle)]
+                cycle = lead.hypothesis.cycle
+                others = [each for each in case.result.hypotheses if not (each.chosen and each.cycle == cycle)]
                 case.result = replace(case.result, hypotheses=(*others, lead.hypothesis))
             if fixer.checkpoint.edits:
                 case.note(f"Cycle {case.cycle}'s finished steps are in checkpoints/cycle-{case.cycle}.patch, unproved.")
@@ -89,8 +95,9 @@ class _Team:
         review = fixer.review()
         if self._is_repeat(fixer.checkpoint):
             return False
-        attempt = Attempt(fixer.checkpoint, review) if objections(review) else self._prove(fixer.checkpoint, review)
+        attempt = Attempt(fixer.checkpoint, review) if objections(review) else self._prove(fixer, review)
         self._add(attempt)
+        self._standing = lead if case.settled else None
         self._stumble = f"The last patch was rejected by {one_line(objections(attempt.checks), 300)}"
         if attempt.proof and fixer.lesson:
             case.note(f"A line for {NOTES}, which every run reads: {one_line(fixer.lesson, 400)}")
@@ -98,12 +105,16 @@ class _Team:
 
     def _diagnose(self) -> inquiry.Lead | None:
         case, known = self.case, self.case.result
-        leads = inquiry.investigate(case)
-        inquiry.cross_check(case, leads, self._predictions)
-        if case.result.diagnosis is not known.diagnosis:
-            self.examiner = Examiner(self.job, case.result, self.host)
-            case.dossier = recon(self.job, case.result, case.checkout)
-        chosen = inquiry.select(case, leads)
+        cause = case.settled if case.cycle == 1 else None  # a later investigation follows a plan that led nowhere
+        with case.pool.reserving(_KEPT_FROM_ALL):
+            with case.pool.reserving(0 if cause else _KEPT_FROM_INVESTIGATORS):
+                leads = inquiry.investigate(case, self._predictions, cause)
+            if case.result.diagnosis is not known.diagnosis:
+                self.examiner = Examiner(self.job, case.result, self.host)
+                case.dossier = recon(self.job, case.result, case.checkout)
+            if not cause:
+                inquiry.cross_check(case, leads)
+            chosen = inquiry.select(case, leads)
         hypotheses = [lead.hypothesis for lead in leads]
         for hypothesis in hypotheses:
             self.job.journal.emit("hypothesis", **vars(hypothesis))
@@ -124,12 +135,16 @@ class _Team:
             self._stumble = "The fixer repeated a patch that had been rejected."
         return repeat
 
-    def _prove(self, patch: Patch, review: tuple[Check, ...]) -> Attempt:
+    def _prove(self, fixer: Fixer, review: tuple[Check, ...]) -> Attempt:
         self.job.phase("prove")
-        attempt = self.examiner.examine(patch)
+        attempt = self.examiner.examine(fixer.checkpoint)
+        if attempt.proof and attempt.proof.grade == "green-runs" and not review:
+            review = (fixer.opinion(),)
         attempt = replace(attempt, checks=(*review, *attempt.checks))
+        if objections(review):
+            return replace(attempt, proof=None)
         if any(check.status == "not-run" for check in review):
-            caution = "This patch is large enough to need the reviewer, which gave no verdict."
+            caution = "This patch needs the reviewer, which gave no verdict."
             return replace(attempt, draft=True, cautions=(*attempt.cautions, caution))
         return attempt
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from flakefix_ci.agents import Task, Tool, quoted
+from flakefix_ci.agents import Task, Tool, ToolError, quoted
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError, OutOfTime, UsageError
 from flakefix_ci.domain.findings import Check
@@ -12,12 +12,17 @@ from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.guards import confine
 from flakefix_ci.lab.wording import describe
+from flakefix_ci.repair.agents.experiments import experiment_tools
 from flakefix_ci.repair.agents.inquiry import LENSES, Lead
 from flakefix_ci.repair.agents.investigation import Investigation, objections
 
 _ONLY_OF_A_WHOLE_PATCH = ("substance", "waits")
 _MOST_REVIEWED = 100_000
 _ALONE = "Find the cause yourself, and remove it."
+_AGAIN = (
+    "The diagnosis stands, but the last patch in the history was rejected. Work out why from its refuting trial, "
+    "and write a patch that holds there too. The plan's details may be what was wrong."
+)
 
 
 class NotSolved(Exception):
@@ -40,25 +45,25 @@ class Fixer:
         """A line for the project's notes."""
         self._commit = case.job.base
 
-    def carry_out(self) -> Patch:
-        """The plan's steps, each checked. Raises NotSolved or OutOfReach."""
+    def carry_out(self, *, again: bool = False) -> Patch:
+        """The plan's steps, each checked. `again`: the plan's own patch was refuted. Raises NotSolved or OutOfReach."""
         self.case.job.phase("fix")
-        steps = self.lead.hypothesis.steps if self.lead else (_ALONE,)
+        steps = (_AGAIN,) if again else self.lead.hypothesis.steps if self.lead else (_ALONE,)
         for number, step in enumerate(steps, 1):
             last = number == len(steps)
             order = f"Take step {number} of {len(steps)}{'' if last else ', and no later one'}."
-            self._step(f"step {number}", f"{order}\n\n{quoted('the step', step)}", last)
+            ours = step in (_ALONE, _AGAIN)
+            self._step(f"step {number}", step if ours else f"{order}\n\n{quoted('the step', step)}", last)
         return self.checkpoint
 
     def review(self) -> tuple[Check, ...]:
-        """The reviewer's last word, if the diff is large enough to need one. The checkpoint may change."""
+        """The reviewer's last word, on a diff that is large or that no sure failure tests. It may change the diff."""
         case, settings = self.case, self.settings
-        if not self.lead or _changed_lines(case.diff(self.checkpoint)) <= settings.review_lines:
+        is_large = self.lead and _changed_lines(case.diff(self.checkpoint)) > settings.review_lines
+        if case.settled and not is_large:
             return ()
         for round_ in range(1, settings.review_rounds + 2):
-            case.job.phase("review")
-            check = self._opinion()
-            case.job.journal.emit("review", cycle=case.cycle, round=round_, status=check.status, detail=check.detail)
+            check = self.opinion(round_)
             if check.status != "failed" or round_ > settings.review_rounds:
                 break
             case.job.phase("fix")
@@ -72,12 +77,26 @@ class Fixer:
                 break
         return (check,)
 
-    def _opinion(self) -> Check:
+    def opinion(self, round_: int = 1) -> Check:
+        case = self.case
+        case.job.phase("review")
+        check = self._ask_reviewer()
+        case.job.journal.emit("review", cycle=case.cycle, round=round_, status=check.status, detail=check.detail)
+        return check
+
+    def _ask_reviewer(self) -> Check:
         diff = self.case.diff(self.checkpoint)
         if len(diff) > _MOST_REVIEWED:
             return Check("review", "failed", "The diff is too large to review. Make a smaller change.")
         criteria = "\n".join(f"- {each}" for each in self.settings.criteria) or "None beyond yours."
-        text = f"# The project's criteria\n\n{criteria}\n\n{quoted('the diff', diff, _MOST_REVIEWED)}"
+        failure, parts = self.case.job.failure, [f"# The project's criteria\n\n{criteria}"]
+        if not self.case.settled:
+            parts += [
+                "No trial makes this test fail at will, so no measurement can show that the diff cures it.",
+                quoted(f"the failure of {failure.test}", f"{failure.message}\n{failure.details}", 4_000),
+                quoted("its author's account", self.checkpoint.reason, 3_000),
+            ]
+        text = "\n\n".join([*parts, quoted("the diff", diff, _MOST_REVIEWED)])
         [answer] = self.case.ask(Task("reviewer", text, self.settings.reviewer))
         if answer.value is None:
             return Check("review", "not-run", answer.detail)
@@ -120,22 +139,27 @@ class Fixer:
             f"# Your task\n\n{order}",
             f"Your last try failed its checks.\n\n{quoted('what failed', feedback, 12_000)}" if feedback else "",
         )
-        lenses = (self.lead.hypothesis.focus,) if self.lead else LENSES
         choice = {"type": "object", "required": ["command"], "properties": {"command": {"enum": list(commands)}}}
+        run = [Tool("run", "Run one of the project's commands on your edits.", choice, self._run)] if commands else []
         return Task(
             "fixer",
             text,
             self.settings.fixer,
-            prompts=("fixer", *(f"lens-{lens}" for lens in lenses)),
             cwd=case.checkout.root,
             writable=("*",),
             refusal=case.job.allowlist.refusal,
-            tools=(
-                (Tool("run", "Run one of the project's commands on your edits.", choice, self._run),)
-                if commands
-                else ()
-            ),
+            tools=(*run, *experiment_tools(case, self._runnable_edits)),
+            shared=case.dossier,
+            lenses=tuple(f"lens-{lens}" for lens in ((self.lead.lens,) if self.lead else LENSES)),
         )
+
+    def _runnable_edits(self) -> Patch:
+        case = self.case
+        patch = confine(case.checkout.changes(), case.job.allowlist)[0]
+        checks = case.inspect(patch) if patch.edits else ()
+        if found := objections([check for check in checks if check.name not in _ONLY_OF_A_WHOLE_PATCH]):
+            raise ToolError(f"The guards object to your edits, so they were not run.\n{quoted('objections', found)}")
+        return patch
 
     def _run(self, arguments: dict[str, Any]) -> str:
         case, line = self.case, arguments["command"]

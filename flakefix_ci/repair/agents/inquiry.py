@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flakefix_ci.agents import Task, quoted
+from flakefix_ci.agents import Answer, Task, quoted
 from flakefix_ci.agents.gate import is_hidden
 from flakefix_ci.domain.errors import UsageError
-from flakefix_ci.domain.findings import Hypothesis
+from flakefix_ci.domain.findings import Hypothesis, Reproduction
 from flakefix_ci.domain.patches import Edit, Patch
+from flakefix_ci.repair.agents.experiments import experiment_tools
 from flakefix_ci.repair.agents.investigation import Investigation
 from flakefix_ci.repair.agents.predictions import Predictions
 
 LENSES = ("isolation", "infrastructure", "timing")
+_LENS_OF_CATEGORY = {"leaked-state": "isolation", "missing-setup": "isolation", "race": "timing"}
+_LENS_OF_NATURE = {"leak": "isolation", "borrowed": "isolation", "race": "timing"}
 _STANDING = {"confirmed": 3, "holds": 2, "unchecked": 1, "doubtful": 0}
 
 
@@ -33,13 +36,20 @@ class Lead:
         self.hypothesis = replace(self.hypothesis, remarks=(*self.hypothesis.remarks, text), **changes)
 
     @property
+    def lens(self) -> str:
+        """That of its cause. An investigator may well see a cause through another's lens."""
+        if self.category == "other":
+            return self.hypothesis.focus
+        return _LENS_OF_CATEGORY.get(self.category, "infrastructure")
+
+    @property
     def alive(self) -> bool:
         return self.hypothesis.verdict != "refuted"
 
     @property
     def rank(self) -> tuple[object, ...]:
         found = self.hypothesis
-        return _STANDING[found.verdict], self.sound, bool(found.diff), found.confidence
+        return _STANDING[found.verdict], self.sound, bool(found.diff), found.confidence, found.focus == self.lens
 
     def quoted(self, label: str) -> str:
         found = self.hypothesis
@@ -54,15 +64,31 @@ class Lead:
         return quoted(label, "\n".join(lines))
 
 
-def investigate(case: Investigation) -> list[Lead]:
+def investigate(case: Investigation, predictions: Predictions, known: Reproduction | None) -> list[Lead]:
+    """One investigator for a known cause. Otherwise one for each lens, until a prediction comes true."""
     case.job.phase("investigate")
-    text, role = case.briefing("Find the cause."), case.pool.settings.investigator
-    tasks = [
-        Task("investigator", text, role, lens, ("investigator", f"lens-{lens}"), cwd=case.checkout.root)
-        for lens in LENSES
-    ]
-    answers = zip(LENSES, case.ask(*tasks), strict=True)
-    return [_lead(case, lens, each.value) for lens, each in answers if each.value and each.value["steps"]]
+    lenses = (_LENS_OF_NATURE.get(known.cause.nature, "infrastructure"),) if known else LENSES
+    order = (
+        "The lab has shown the cause. Find the lines behind it, and plan the change." if known else "Find the cause."
+    )
+    task = Task("investigator", case.briefing(order), case.pool.settings.investigator, shared=case.dossier)
+    leads: dict[int, Lead] = {}
+
+    def settles(index: int, answer: Answer) -> bool:
+        if not (answer.value and answer.value["steps"]):
+            return False
+        lead = leads[index] = _lead(case, lenses[index], answer.value)
+        if lead.alive and not known:
+            tried, case.result = predictions.put_to_test(lead.trigger, lenses[index], case.result)
+            lead.remark(tried.remark, **({"verdict": "confirmed"} if tried.confirmed else {}))
+        return lead.hypothesis.verdict == "confirmed"
+
+    tasks = (
+        replace(task, focus=lens, lenses=(f"lens-{lens}",), cwd=case.checkout.root, tools=experiment_tools(case))
+        for lens in lenses
+    )
+    case.ask(*tasks, settles=settles)
+    return [leads[index] for index in sorted(leads)]
 
 
 def _lead(case: Investigation, lens: str, value: dict[str, Any]) -> Lead:
@@ -124,22 +150,21 @@ def _check_sketch(case: Investigation, lead: Lead, sketch: Sequence[dict[str, st
             lead.remark(f"Its sketch fails the `{check.name}` guard: {check.detail}")
 
 
-def cross_check(case: Investigation, leads: Sequence[Lead], predictions: Predictions) -> None:
-    if not (alive := [lead for lead in leads if lead.alive]):
+def cross_check(case: Investigation, leads: Sequence[Lead]) -> None:
+    """By argument, where no experiment has decided."""
+    alive = [lead for lead in leads if lead.alive]
+    if not alive or any(lead.hypothesis.verdict == "confirmed" for lead in alive):
         return
     case.job.phase("cross-check")
+    task = Task("verifier", "", case.pool.settings.verifier, cwd=case.checkout.root, shared=case.dossier)
     tasks = []
     for lead in alive:
-        focus = lead.hypothesis.focus
-        rival = LENSES[LENSES.index(focus) - 1]
+        focus, rival = lead.hypothesis.focus, LENSES[LENSES.index(lead.lens) - 1]
         text = case.briefing("# The hypothesis to check", lead.quoted(f"by the {focus} investigator"))
-        prompts = ("verifier", f"lens-{rival}")
-        tasks.append(Task("verifier", text, case.pool.settings.verifier, focus, prompts, cwd=case.checkout.root))
+        tasks.append(replace(task, text=text, focus=focus, lenses=(f"lens-{rival}",), tools=experiment_tools(case)))
     for lead, answer in zip(alive, case.ask(*tasks), strict=True):
         if value := answer.value:
             lead.remark(f"Its verifier: {value['reason']}", verdict=value["verdict"], confidence=value["confidence"])
-        tried, case.result = predictions.put_to_test(lead.trigger, lead.hypothesis.focus, case.result)
-        lead.remark(tried.remark, **({"verdict": "confirmed"} if tried.confirmed else {}))
 
 
 def select(case: Investigation, leads: Sequence[Lead]) -> Lead | None:
@@ -151,7 +176,8 @@ def select(case: Investigation, leads: Sequence[Lead]) -> Lead | None:
     chosen, how, reason = alive[0], "survivor" if len(alive) == 1 else "consensus", ""
     if len({(lead.category, frozenset(lead.files)) for lead in alive}) > 1:
         listed = (lead.quoted(f"hypothesis {number}") for number, lead in enumerate(alive, 1))
-        [answer] = case.ask(Task("selector", case.briefing("# The hypotheses", *listed), case.pool.settings.selector))
+        text = case.briefing("# The hypotheses", *listed)
+        [answer] = case.ask(Task("selector", text, case.pool.settings.selector, shared=case.dossier))
         how = "rank"
         if answer.value and answer.value["choice"] <= len(alive):
             chosen, how, reason = alive[int(answer.value["choice"]) - 1], "selector", answer.value["reason"]

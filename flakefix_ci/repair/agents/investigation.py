@@ -1,12 +1,13 @@
 """What the agents' phases share: the evidence so far, and the means to ask an agent about it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from flakefix_ci.agents import AgentPool, Answer, Task, quoted
-from flakefix_ci.domain.findings import Check, Result
+from flakefix_ci.domain.findings import Check, Reproduction, Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.guards import inspect_patch
+from flakefix_ci.lab.wording import describe
 from flakefix_ci.repair.agents.checkout import Checkout
 from flakefix_ci.repair.job import Job
 
@@ -26,10 +27,16 @@ class Investigation:
     answers: list[Answer] = field(default_factory=list)
     """This cycle's."""
 
-    def ask(self, *tasks: Task) -> list[Answer]:
-        answers = self.pool.run_all(tasks)
+    def ask(self, *tasks: Task, settles: Callable[[int, Answer], bool] = lambda *_: False) -> list[Answer]:
+        answers = self.pool.run_all(tasks, settles)
         self.answers += answers
         return answers
+
+    @property
+    def settled(self) -> Reproduction | None:
+        """The reproduction, if it fails every time for a known cause."""
+        diagnosis = self.result.diagnosis
+        return diagnosis.reproduction if diagnosis and diagnosis.reproduction.certain else None
 
     def note(self, text: str) -> None:
         if text not in self.result.notes:
@@ -44,8 +51,8 @@ class Investigation:
         return inspect_patch(patch, allowlist=job.allowlist, read=job.bench.read, target=job.target, nature=nature)
 
     def briefing(self, *parts: str) -> str:
-        """The dossier, the history, then the parts."""
-        return "\n\n".join(filter(None, [self.dossier, *self._history(), *parts]))
+        """What follows the dossier: the history, then the parts."""
+        return "\n\n".join(filter(None, [*self._history(), *parts]))
 
     def _history(self) -> list[str]:
         earlier = [each for each in self.result.hypotheses if each.cycle < self.cycle][-_SHOWN_HYPOTHESES:]
@@ -60,7 +67,9 @@ class Investigation:
         for attempt in self.result.attempts[-_SHOWN_ATTEMPTS:]:
             parts.append(quoted(f"rejected patch: {attempt.patch.title}", self.diff(attempt.patch), 5_000))
             passed = ", ".join(check.name for check in attempt.checks if check.status == "passed")
-            parts.append(quoted("why it was rejected", f"{objections(attempt.checks)}\nIt passed: {passed}", 8_000))
+            trial = f"The refuting trial ran {describe(found)}.\n" if (found := attempt.counterexample) else ""
+            why = f"{objections(attempt.checks)}\n{trial}It passed: {passed}"
+            parts.append(quoted("why it was rejected", why, 8_000))
         return ["# History\n\nNone of these patches is applied now. Do not repeat one.", *parts] if parts else []
 
 

@@ -16,7 +16,7 @@ from tests.support.conditions import under
 from tests.support.messages import Messages, answer, call
 from tests.support.node import bench_of, node_project
 from tests.support.projects import git
-from tests.support.toolchains import commit_on, statuses
+from tests.support.toolchains import statuses
 
 FILE = "e2e/cart.spec.js"
 RACE = "expect(await page.locator('p').textContent()).toBe('2 items');"
@@ -134,21 +134,16 @@ def test_order_and_conditions_reach_the_page_and_the_trace_comes_back(project):
     assert "hush" not in failure.details
 
 
-def test_a_wrong_wait_is_rejected_and_agents_get_the_trace_of_a_race_and_fix_it(project):
-    repo = project(FILES)
-    commit_on(repo, "loaded", {FILE: FILES[FILE].replace(RACE, f"await page.waitForLoadState('load');\n  {RACE}")})
-    result = run(repo, "prove", "shows the cart", "--fix", "loaded", "--", *COMMAND)
-    assert (result["outcome"], statuses(result)["reproducing condition"]) == ("rejected", "failed"), result
-    assert result["summary"].startswith("The test still fails when responses come")
-
+def test_agents_get_the_trace_of_a_race_and_hear_that_a_wrong_wait_fails(project):
+    repo, wrong = project(FILES), f"await page.waitForLoadState('load');\n  {RACE}"
+    done = answer(status="done", title="Wait for the cart", reason="The test read the page before the response.")
     with Messages() as model:
-        model.script(
-            "fixer",
-            call("Read", file_path=FILE),
-            call("Edit", file_path=FILE, old_string=RACE, new_string=CURE),
-            answer(status="done", title="Wait for the cart", reason="The test read the page before the response."),
-        )
-        result = run(repo, "fix", "shows the cart", "--", *COMMAND, FLAKEFIX_AGENTS_TEAM="lone", **model.environment)
+        for old, new in ((RACE, wrong), (wrong, CURE)):
+            edit = call("Edit", file_path=FILE, old_string=old, new_string=new)
+            model.script("fixer", call("Read", file_path=FILE), edit, done)
+        env = model.environment | {"FLAKEFIX_AGENTS_TEAM": "lone"}
+        result = run(repo, "fix", "--no-remedies", "shows the cart", "--", *COMMAND, **env)
+    assert "still does not pass when responses come" in model.asked("fixer")[1].prompt
     assert result["outcome"] == "verified", result
     assert (result["reproduction"]["kind"], "latency" in result["reproduction"]["fails_with"]) == ("timing", True)
     assert "--latency" in result["reproduction"]["replay"]

@@ -63,6 +63,18 @@ const hooks = {
     log('c', point);
   },
 
+  show(number, read) {
+    passes.set(-1 - number, (passes.get(-1 - number) ?? 0) + 1);
+    if (passes.get(-1 - number) > MOST_PASSES) return;
+    let value;
+    try {
+      value = require('node:util').inspect(read());
+    } catch (error) {
+      value = `(${error})`;
+    }
+    log('l', number, `${actor()}\t${value.replace(/\s+/g, ' ').slice(0, 300)}`);
+  },
+
   due(point) {
     const milliseconds = reach(point);
     starts.set(point, { steps, milliseconds });
