@@ -32,7 +32,7 @@ def test_delivery():
     assert outbox.sent == 2, "assert [] == ['HI']"
 """
 RACY = "        count = self.sent\n        self.sent = count + 1\n"
-USELESS = "        count = self.sent\n        with self.lock:\n            self.sent = count + 1\n"
+USELESS = "        count = self.sent\n        with self.lock:\n            self.sent = 1 + count\n"
 RIGHT = "        with self.lock:\n            count = self.sent\n            self.sent = count + 1\n"
 PAUSE = {"file": "mail.py", "line": 11, "seconds": 3}
 
@@ -72,6 +72,7 @@ def test_an_investigator_finds_a_race_and_a_useless_lock_comes_back_to_the_fixer
     undisturbed, paused, *refused, unknown, spent = model.asked("investigator/timing")[0].results
     assert "Outcome: passed" in undisturbed
     assert "Outcome: failed" in paused and paused.count("LOGGED count = 0") == 2 and "PAUSED before self.sent" in paused
+    assert "pluggy" not in paused
     assert [each.startswith("It was not run") for each in refused] == [True] * 3 and "lines 6, 7, 10, 11" in refused[2]
     assert "NameError" in unknown and "used all your experiments" in spent
 

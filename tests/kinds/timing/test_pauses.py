@@ -138,12 +138,11 @@ def test_a_lost_update_is_the_products_and_only_the_right_lock_cures_it(lab):
     found = result.diagnosis.reproduction
     assert (places(found), found.timing.fault_in) == (["printer.py:24"], "product")
     examiner = Examiner(job, result)
-    assert try_remedies(job, result.diagnosis, examiner) == ()
-    read, write = "before = self.sheets\n", "self.sheets = before + 1"
+    write = "self.sheets = before + 1"
     useless = lab.edit("printer.py", write, f"with self.lock:\n            {write}")
     assert examiner.examine(useless).objections[0].name == "reproducing condition"
-    right = lab.edit("printer.py", f"{read}        {write}", f"with self.lock:\n            {read}            {write}")
-    assert examiner.examine(right).proof.grade == "forced"
+    [fix] = try_remedies(job, result.diagnosis, examiner)
+    assert ([each.path for each in fix.patch.edits], fix.proof.grade, fix.draft) == (["printer.py"], "forced", True)
 
 
 @pytest.mark.parametrize(("test", "place"), [("test_task", "printer.py:28"), ("test_child", "driver.py:4")])

@@ -101,7 +101,7 @@ def test_ctrl_c_in_the_middle_of_a_set_up_still_tears_it_down(tmp_path, server):
 
 
 def test_a_file_that_hangs_on_import_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr("flakefix_ci.lab.bench._LEAST_TEST_TIMEOUT", 1)
+    monkeypatch.setattr("flakefix_ci.lab.limits._LEAST_TEST_TIMEOUT", 1)
     files = {"test_a.py": "def test_a():\n    pass\n", "test_b.py": "import time\ntime.sleep(600)\n"}
     with open_lab(tmp_path, files, budget=5) as lab, pytest.raises(InfrastructureError, match=r"test_b\.py hung"):
         lab.id("test_a")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import re
 import traceback
 from typing import Any
 
@@ -10,10 +11,12 @@ from .observers import project_path
 from .tables import arguments
 
 _MESSAGE, _DETAILS = 500, 8000
+_RUNNERS_FRAME = re.compile(r'^  File ".*/(_pytest|pluggy)/.*\n(    .*\n)*', re.MULTILINE)
 
 
 def describe(item: Any, raised: Any, details: str, message: str | None) -> dict[str, Any]:
     """`raised` is the exception and its traceback, if there was one."""
+    details = _RUNNERS_FRAME.sub("", details)  # in a native traceback, they bury the test's own
     if len(details) > _DETAILS:
         details = details[: _DETAILS // 4] + "\n...\n" + details[-_DETAILS * 3 // 4 :]
     message = message or details.strip().splitlines()[0]
