@@ -114,7 +114,7 @@ def run(only: tuple[str, ...], refresh: bool, file_issues: bool, wants_json: boo
 @click.argument("keys", metavar="[KEY]...", nargs=-1)
 @_URL
 def replay(report: Path, keys: tuple[str, ...], url: str | None) -> None:
-    """Take a finding's steps again, with no model. REPORT is a run's folder or its qa.json.
+    """Take a finding's steps again, with no model. REPORT is a run's folder, its qa.json, or - to read it.
 
     The exit status is 0 only if every check now holds.
     """
@@ -177,10 +177,12 @@ def _show(result: dict[str, Any]) -> None:
                 say(f"{standing} [{each['key']}] at {each['route']}: {each['claim']}")
                 say(f"  expected {one_line(each['expected'], 100)}, got {one_line(each['actual'], 100)}")
                 say(f"  seen in {each['seen']} of {each['attempts']} attempts. {each['issue'] or each['replay']}")
+                click.echo(printable(each["command"], keep="\n"))
         if test := flow["test"]:
             say(f"Saved as {test['path']}. {test['note']}" if test["path"] else test["note"])
     for gap in result["gaps"]:
         say(gap, "incomplete")
     for note in result["notes"]:
         say(note, "note")
-    click.echo(printable(f"\nQA {result['verdict']}, for ${result['cost_usd']:.2f}. {result['run_dir']}/report.html"))
+    click.echo()
+    click.echo(printable(f"QA {result['verdict']}, for ${result['cost_usd']:.2f}. {result['run_dir']}/report.html"))

@@ -21,12 +21,13 @@ def replay_command(bench: Bench, reproduction: Reproduction) -> str:
         assignments, words = split_assignments(plain)
         line = shell_line([*(f"{name}={value}" for name, value in assignments.items()), *words])
     else:
-        line = shell_line([*_program(), "replay", *_options(bench, reproduction), "--", *bench.launcher.command])
+        line = shell_line([*program(), "replay", *_options(bench, reproduction), "--", *bench.launcher.command])
     folder = bench.sandbox.origin / bench.suite.folder
     return line if folder.resolve() == Path.cwd() else f"(cd {shlex.quote(os.path.relpath(folder))} && {line})"
 
 
-def _program() -> list[str]:
+def program() -> list[str]:
+    """The words that start this flakefix."""
     script = Path(sys.executable).with_name("flakefix")
     found = shutil.which("flakefix")
     if found and script.exists() and script.samefile(found):

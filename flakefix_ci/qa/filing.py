@@ -6,6 +6,7 @@ from typing import Any
 from flakefix_ci.hosts.gitlab import Client, marker
 from flakefix_ci.hosts.gitlab.posting import open_issue, own_items
 from flakefix_ci.hosts.gitlab.values import Item
+from flakefix_ci.qa.instructions import by_hand
 from flakefix_ci.report.markdown import render
 
 LABEL = "flakefix-qa"
@@ -32,7 +33,7 @@ def file_issues(
 
 def _file(client: Client, finding: Mapping[str, Any], commit: str) -> Item:
     key = finding["key"]
-    body = render("qa-issue.md.j2", finding=finding, commit=commit, job_url=client.context.job_url)
+    body = render("qa-issue.md.j2", finding=finding, by_hand=by_hand, commit=commit, job_url=client.context.job_url)
     text = f"{marker.write(_KIND, {'key': key})}\n\n{body}"
     title = f"QA check fails: {finding['claim']}"
     return open_issue(client, lambda: [x for x in [_filed(client).get(key)] if x], LABEL, title=title, description=text)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.qa.findings import VALUE_LIMIT, Finding, Step
+from flakefix_ci.qa.instructions import describe
 from flakefix_ci.qa.kit import Driver, StepError
 from flakefix_ci.qa.kit.values import Outcome
 from flakefix_ci.qa.steps import arguments
@@ -24,9 +25,10 @@ def replay(driver: Driver, findings: Sequence[Finding]) -> tuple[Finding, ...]:
             else:
                 outcomes[number] = _compare(driver, step)
                 if step.get("held") and not outcomes[number].holds:
-                    stopped = f"The replay went another way: the check at step {number} held before, but not now."
+                    stopped = f"The replay went another way: “{one_line(step['claim'], 120)}” held before, but not now."
         except StepError as error:
-            stopped = f"The replay stopped at step {number}: {one_line(str(error))}"
+            if not step.get("failed"):
+                stopped = f"The replay stopped at {one_line(describe(step), 120)}: {one_line(str(error))}"
         if stopped:
             break
     return tuple(_judged(each, outcomes.get(len(each.steps)), stopped) for each in findings)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -13,10 +14,13 @@ import junitparser
 from flakefix_ci.domain.errors import UsageError, refuse_newer
 from flakefix_ci.domain.text import printable
 from flakefix_ci.journal import Journal, plain
+from flakefix_ci.qa.commands import STDIN, replay_command
 from flakefix_ci.qa.findings import SEVERITIES, Finding, FlowResult, Verdict, worst
+from flakefix_ci.qa.instructions import by_hand, describe, instructions
 from flakefix_ci.qa.keeping import Kept
+from flakefix_ci.qa.project import Project
 from flakefix_ci.qa.screens import Screen
-from flakefix_ci.qa.steps import ACTIONS, arguments, describe
+from flakefix_ci.qa.steps import ACTIONS, arguments
 from flakefix_ci.report import html
 from flakefix_ci.resources import resource
 from flakefix_ci.secrets import redact_data
@@ -50,12 +54,12 @@ class Results:
         return worst((flows, "incomplete")) if self.gaps else flows
 
 
-def document(results: Results, run_dir: Path) -> Document:
+def document(results: Results, project: Project) -> Document:
     findings = [
         {
             "key": finding.key,
             **plain(finding),
-            "instructions": [describe(step) for step in finding.steps],
+            "instructions": instructions(finding.steps, project.settings.qa, signed_in=each.flow.signed_in),
             "signed_in": each.flow.signed_in,
             "seen": seen,
             "attempts": len(each.attempts),
@@ -68,12 +72,14 @@ def document(results: Results, run_dir: Path) -> Document:
         "version": VERSION,
         "verdict": results.verdict,
         **{name: getattr(results, name) for name in ("url", "commit", "cost_usd", "gaps", "notes", "waiting")},
-        "run_dir": run_dir,
+        "run_dir": project.journal.run_dir,
         "flows": [_flow(each, results.kept.get(each.flow.id)) for each in results.flows],
         "findings": sorted(findings, key=lambda each: (not each["confirmed"], SEVERITIES.index(each["severity"]))),
         "screens": results.screens,
     }
     redacted: Document = redact_data(plain(whole))
+    for finding in redacted["findings"]:
+        finding["command"] = replay_command(project, finding, VERSION)
     return redacted
 
 
@@ -109,7 +115,7 @@ def write(result: Document, journal: Journal) -> None:
     images = {name: base64.b64encode((journal.run_dir / name).read_bytes()).decode() for name in names}
     journal.write(JSON, json.dumps(result, indent=2) + "\n")
     journal.write(JUNIT, junit(result))
-    journal.write(HTML, html.render("qa.html.j2", qa=result, images=images))
+    journal.write(HTML, html.render("qa.html.j2", qa=result, images=images, by_hand=by_hand))
 
 
 def read_findings(path: Path) -> list[tuple[Finding, bool]]:
@@ -117,11 +123,14 @@ def read_findings(path: Path) -> list[tuple[Finding, bool]]:
     path = path / JSON if path.is_dir() else path
     remedy = f"Give a run's folder, or its {JSON}."
     try:
-        if path.stat().st_size > _MAX_REPORT_BYTES:
-            raise ValueError
-        stored = json.loads(path.read_bytes())
+        with sys.stdin.buffer if str(path) == STDIN else path.open("rb") as source:
+            if len(content := source.read(_MAX_REPORT_BYTES + 1)) > _MAX_REPORT_BYTES:
+                raise ValueError
+        stored = json.loads(content)
         refuse_newer(stored, VERSION, path)
-        jsonschema.validate(stored, json.loads(resource("schemas", "qa-report.schema.json").read_bytes()))
+        schema = json.loads(resource("schemas", "qa-report.schema.json").read_bytes())
+        schema["required"], schema["properties"]["findings"]["items"]["required"] = ["version", "findings"], []
+        jsonschema.validate(stored, schema)
         found = []
         for each in stored["findings"]:
             for step in each["steps"]:
@@ -166,5 +175,5 @@ def _problem(kind: Any, verdict: str, lead: str, details: list[str]) -> Any:
 
 def _text(finding: Mapping[str, Any]) -> str:
     steps = (f"{number}. {line}" for number, line in enumerate(finding["instructions"], 1))
-    values = (f"Expected: {finding['expected']}", f"Actual: {finding['actual']}")
+    values = (f"Expected: {by_hand(finding['expected'])}", f"Actual: {by_hand(finding['actual'])}")
     return "\n".join([f"{finding['claim']} ({finding['route']})", *values, finding["replay"], *steps])

@@ -47,7 +47,7 @@ class Run:
             with self._interruptible():
                 self._file(client)
         results.screens, results.cost_usd = self._album.screens, project.pool.cost_usd
-        result = reporting.document(results, self._journal.run_dir)
+        result = reporting.document(results, self._project)
         reporting.write(result, self._journal)
         self._journal.emit("qa-result", verdict=result["verdict"])
         return result
@@ -129,7 +129,7 @@ class Run:
 
     def _file(self, client: Client) -> None:
         results, most = self._results, self._qa.max_issues
-        findings = reporting.document(results, self._journal.run_dir)["findings"]
+        findings = reporting.document(results, self._project)["findings"]
         results.issues.update(file_issues(client, findings, results.commit, most))
         if left := sum(each["confirmed"] for each in findings) - len(results.issues):
             results.notes.append(f"One run files {most} issues at most (`qa.max_issues`). Not filed: {left}.")

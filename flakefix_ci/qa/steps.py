@@ -1,4 +1,4 @@
-"""The steps that a flow is made of: their form, which is also that of the agent's tools, and their wording."""
+"""The steps that a flow is made of: their form, which is also that of the agent's tools."""
 
 import json
 from collections.abc import Mapping
@@ -68,33 +68,12 @@ ACTIONS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def arguments(step: Step) -> dict[str, Any]:
-    """Those of the driver's method. `held` is our own note on a check."""
-    return {name: value for name, value in step.items() if name not in ("do", "held")}
-
-
-def describe(step: Step) -> str:
-    """A step as a person would follow it."""
-    match step:
-        case {"do": "open", "path": path}:
-            return f"Open {path}"
-        case {"do": "fill", "target": target, "text": text}:
-            return f"Type {_quoted(text)} into {_target(target)}"
-        case {"do": "select", "target": target, "options": options}:
-            return f"Choose {', '.join(map(_quoted, options))} in {_target(target)}"
-        case {"do": "press", "key": key}:
-            return f"Press {key}" + (f" in {_target(step['target'])}" if step.get("target") else "")
-        case {"do": "api_request", "method": method, "path": path}:
-            body = f" with {_quoted(step['body'])}" if "body" in step else ""
-            return f"Send {method} {path}{body}" + (", signed out" if step.get("anonymous") else "")
-        case {"do": "remember", "name": name, "reading": value}:
-            return f"Keep {reading(value)} as {{{{{name}}}}}"
-        case {"do": "check", "actual": actual, "comparison": comparison, "expected": expected}:
-            verb = "is the same number as" if comparison == "same-number" else comparison
-            return f"Check that {reading(actual)} {verb} {reading(expected)}"
-    return f"{step['do'].capitalize()} {_target(step['target'])}"
+    """Those of the driver's method. `held` and `failed` are our own notes on how it went."""
+    return {name: value for name, value in step.items() if name not in ("do", "held", "failed")}
 
 
 def reading(spec: Mapping[str, Any]) -> str:
+    """A finding's key is made from these words, so a change to them would file each bug again."""
     part = spec.get("pointer") or "the body"
     words = {
         "literal": _quoted(spec.get("value")),

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from flakefix_ci.journal import plain
 from flakefix_ci.qa import steps
 from flakefix_ci.qa.findings import SEVERITIES, VALUE_LIMIT, Attempt, Finding, Step
 from flakefix_ci.qa.kit import Driver, StepError
-from flakefix_ci.qa.kit.values import Outcome, as_text
+from flakefix_ci.qa.kit.values import ABSENT, Outcome, as_text
 from flakefix_ci.qa.plans import Flow
 from flakefix_ci.qa.routes import Routes
 from flakefix_ci.qa.screens import Album
@@ -68,6 +69,9 @@ class Tester:
         )
 
     def conclude(self, answer: Answer) -> Attempt:
+        with suppress(StepError):
+            self._driver.wait()
+        self._note_faults()
         value, checked = answer.value or {}, frozenset(self._goals.values())
         unfinished = ""
         if not value:
@@ -78,6 +82,12 @@ class Tester:
             unfinished = "The agent could not finish the flow."
         elif missing := [name for name in self._flow.assertions if name not in checked]:
             unfinished = f"It never checked: {', '.join(missing)}."
+        elif doubts := self._driver.traffic.doubts:
+            error = one_line(self._driver.conceal(self._driver.redact(doubts[0])), 200)
+            unfinished = (
+                f"A script from outside the app was refused, which may or may not explain this: {error}. "
+                "Add the script's origin to `qa.origins`."
+            )
         return Attempt(
             unfinished,
             value.get("summary", ""),
@@ -104,7 +114,8 @@ class Tester:
         return metered
 
     def _act(self, name: str, arguments: dict[str, Any]) -> str:
-        result = getattr(self._driver, name)(**arguments)
+        with self._failing({"do": name, **arguments}):
+            result = getattr(self._driver, name)(**arguments)
         done = f"Step {self._record({'do': name, **arguments})} is done."
         if name == "remember":
             return f"{done}\n{quoted('value', result, VALUE_LIMIT)}"
@@ -113,6 +124,19 @@ class Tester:
             body = quoted("reply", self._driver.conceal(as_text(result.body)), _REPLY)
             return f"{done} Status {result.status}.\n{body}\n{self._news()}"
         return f"{done}\n{self._observe()}"
+
+    @contextmanager
+    def _failing(self, step: Step) -> Iterator[None]:
+        """A step that fails may still bring on an error of the app's, and the replay must then take it too."""
+        try:
+            yield
+        except StepError:
+            with suppress(StepError):
+                self._driver.wait()
+            if set(self._driver.faults) - self._faults:
+                self._record(step | {"failed": True})
+                self._note_faults()
+            raise
 
     def _look(self, arguments: dict[str, Any]) -> _Output:
         if arguments.get("screenshot"):
@@ -124,7 +148,12 @@ class Tester:
         actual, expected = arguments["actual"], arguments["expected"]
         if actual["from"] == "literal" or actual == expected:
             raise StepError("That check says nothing about the app. Read `actual` from it, and compare with another.")
-        outcome = self._driver.compare(actual, arguments["comparison"], expected)
+        if expected.get("value") == ABSENT:
+            raise StepError(
+                "A mistyped pointer would pass that check. Check that the enclosing value `lacks` the name."
+            )
+        with self._failing({"do": "check", **arguments}):
+            outcome = self._driver.compare(actual, arguments["comparison"], expected)
         number = self._record({"do": "check", **arguments, "held": outcome.holds})
         if goal:
             self._goals[number] = goal

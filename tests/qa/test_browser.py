@@ -7,20 +7,12 @@ from urllib.parse import parse_qs
 import pytest
 
 from flakefix_ci.agents import Answer, ToolError
-from flakefix_ci.config import Qa
-from flakefix_ci.qa import tester
 from flakefix_ci.qa.kit import Login, Site, StepError, launch
-from flakefix_ci.qa.plans import Flow
-from flakefix_ci.qa.recon import Digest
 from flakefix_ci.qa.replay import replay
-from flakefix_ci.qa.routes import Routes
-from flakefix_ci.qa.screens import Album
 from flakefix_ci.secrets import redact_fields
-from tests.support.apps import PASSWORD, Server, api, literal, text
+from tests.support.apps import DONE, PASSWORD, Agent, Server, api, literal, text
 from tests.support.browser import chromium as program
 
-FLOW = Flow("pay", "Pay", ("Pay.",), {"total": "The total is right."})
-DONE = Answer("answered", {"finished": True, "summary": ""})
 SCRIPT = {"content-type": "text/javascript"}
 
 
@@ -45,20 +37,6 @@ def session(running):
         return browser.session()
 
     return start
-
-
-class Agent:
-    """Calls the tools as a model would."""
-
-    def __init__(self, driver, folder, **settings):
-        self.tester = tester.Tester(FLOW, driver, Qa(**settings), Routes(Digest()), Album(folder, 0))
-        self.tools = {tool.name: tool.handler for tool in self.tester.tools()}
-
-    def __call__(self, tool, /, **arguments):
-        return "".join(self.tools[tool](arguments))
-
-    def check(self, actual, comparison, expected, **more):
-        return self("check", claim="It is right", actual=actual, comparison=comparison, expected=expected, **more)
 
 
 def reaching_for(app, other):
@@ -223,3 +201,58 @@ def test_secret_fields_reach_the_model_by_no_route(app, session, tmp_path):
         said += agent("open", path="/echo")
     assert "gold" in said and "Console error" in said
     assert not [word for word in ("-first", "second-", "third-", "fourth") if word in said]
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"),
+    [
+        ("throw new Error('broken')", "failed"),
+        ("[].pop().total", "failed"),
+        ("track('paid')", "incomplete"),
+        ("window.analytics.track('paid')", "incomplete"),
+        ("fetch(document.scripts[0].src)", "passed"),
+    ],
+)
+def test_a_refused_script_excuses_only_what_it_may_explain(app, session, tmp_path, code, verdict):
+    with Server() as other:
+        script = f"<script>\nfunction pay() {{ {code} }}</script>"
+        app.pages["/"] = f'<script src="{other.url}/ads.js"></script>{script}<button onclick="pay()">Pay</button>'
+        with session() as driver:
+            agent = Agent(driver, tmp_path)
+            agent("click", target={"text": "Pay"})
+            agent.check(text(role="button"), "equals", literal("Pay"), covers="total")
+            attempt = agent.tester.conclude(DONE)
+        if attempt.findings:
+            with session() as driver:
+                attempt = replace(attempt, findings=replay(driver, attempt.findings))
+    assert attempt.verdict == verdict
+
+
+def test_a_pointer_that_leads_to_nothing_passes_no_check(app, session, tmp_path):
+    app.pages |= {"/": "<p>5</p>", "/api": '{"total": 5}'}
+    with session(patience=0.01) as driver:
+        agent = Agent(driver, tmp_path)
+        for actual, comparison, expected in (
+            (api("/api", "/totl"), "lacks", literal("x")),
+            (api("/api", "/totl"), "equals", api("/api", "/sum")),
+            (api("/api", "/totl"), "equals", literal("(absent)")),
+            (text(css="p"), "lacks", api("/api", "/totl")),
+        ):
+            with pytest.raises(ToolError, match="pointer"):
+                agent.check(actual, comparison, expected, covers="total")
+        assert agent.tester.conclude(DONE).verdict == "incomplete"
+        assert "does not hold" in agent.check(api("/api", "/totl"), "contains", literal("a"))
+
+
+def test_a_server_error_counts_though_the_last_step_failed(app, session, tmp_path):
+    app.pages |= {"/": "<p>5</p>", "/gone": (500, {}, "")}
+    with session(patience=0.01) as driver:
+        agent = Agent(driver, tmp_path)
+        agent.check(text(css="p"), "equals", literal(5), covers="total")
+        with pytest.raises(ToolError, match="answered 500"):
+            agent.check(api("/gone"), "lacks", literal("Lunch"))
+        findings = agent.tester.conclude(DONE).findings
+    with session(patience=0.01) as driver:
+        assert [(each.actual, each.confirmed) for each in replay(driver, findings)] == [
+            ("GET /gone answered 500", True)
+        ]

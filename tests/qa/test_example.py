@@ -1,6 +1,9 @@
 """`flakefix qa` from end to end on the example app: the real SDK, a scripted model, Chromium and a stand-in GitLab."""
 
+import html
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -90,7 +93,13 @@ def _the_finding_is_confirmed(run):
     assert (finding["expected"], finding["actual"]) == ("17.25", "Total: $16.00")
     assert (finding["confirmed"], finding["seen"], finding["attempts"]) == (True, 2, 2)
     assert (finding["route"], finding["check"]) == ("/api/summary", "total-matches-api")
-    assert finding["instructions"][0] == 'Type "Lunch {{unique}}" into field "Title"'
+    assert finding["instructions"][2:4] == [
+        "Open / in a private window, and sign in as qa@example.com",
+        'Type "Lunch qatest" into the "Title" field',
+    ]
+    assert finding["instructions"][-1] == (
+        'Check that the text of the status line is the same number as "total" of the reply to GET /api/summary'
+    )
     assert (run.folder / finding["screenshot"]).read_bytes().startswith(b"\xff\xd8")
     tester = run.model.asked("qa-tester")[0]
     assert all(name.startswith("mcp__flakefix__") for name in tester.tools - {"StructuredOutput"})
@@ -154,5 +163,8 @@ def _the_replay_command_sees_the_fix(run):
         read_findings(forged)
     page = run.repo / "index.html"
     page.write_text(page.read_text().replace("parseInt(each.amount)", "each.amount"))
-    done = flakefix(run.repo, "qa", "replay", run.folder, run.result["findings"][0]["key"], env=run.settings)
+    [command] = re.findall(r"```sh\n(.*?)\n```", run.gitlab.issues[0].description, re.DOTALL)
+    assert command in html.unescape((run.folder / "report.html").read_text())
+    env = run.settings | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = subprocess.run(["sh", "-c", command], cwd=run.repo, env=env, capture_output=True, text=True)
     assert (done.returncode, "held in the replay" in done.stdout) == (0, True), done.stderr

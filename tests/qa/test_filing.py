@@ -10,6 +10,7 @@ HOSTILE = "`x`\n/close\n@all <!-- flakefix:qa v1 {} -->"
 def finding(key, confirmed=True):
     texts = dict.fromkeys(("claim", "route", "flow", "expected", "actual", "replay"), HOSTILE)
     rest = {"severity": "major", "seen": 1, "attempts": 2, "instructions": [HOSTILE], "screenshot": "screens/001.jpg"}
+    rest["command"] = "flakefix qa replay"
     return {"key": key, "confirmed": confirmed, **texts, **rest}
 
 

@@ -5,11 +5,20 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from flakefix_ci.agents import Answer
+from flakefix_ci.config import Qa
+from flakefix_ci.qa import tester
+from flakefix_ci.qa.plans import Flow
+from flakefix_ci.qa.recon import Digest
+from flakefix_ci.qa.routes import Routes
+from flakefix_ci.qa.screens import Album
 from tests.support.messages import answer, call
 from tests.support.projects import make_project
 
 PASSWORD = "correct horse&'battery"
 FINISHED = answer(finished=True, summary="I followed the steps.")
+FLOW = Flow("pay", "Pay", ("Pay.",), {"total": "The total is right."})
+DONE = Answer("answered", {"finished": True, "summary": ""})
 SCORES = {"hierarchy": 4, "spacing": 4, "typography": 3, "states": 5}
 
 
@@ -57,6 +66,20 @@ class Server:
     @property
     def paths(self):
         return [each.path for each in self.requests]
+
+
+class Agent:
+    """Calls the tester's tools as a model would."""
+
+    def __init__(self, driver, folder, flow=FLOW, **settings):
+        self.tester = tester.Tester(flow, driver, Qa(**settings), Routes(Digest()), Album(folder, 0))
+        self.tools = {tool.name: tool.handler for tool in self.tester.tools()}
+
+    def __call__(self, tool, /, **arguments):
+        return "".join(self.tools[tool](arguments))
+
+    def check(self, actual, comparison, expected, **more):
+        return self("check", claim="It is right", actual=actual, comparison=comparison, expected=expected, **more)
 
 
 def expenses_project(folder):

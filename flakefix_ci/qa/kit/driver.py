@@ -63,6 +63,17 @@ def _texts(data: Any) -> set[str]:
     return {data} if isinstance(data, str) else set()
 
 
+def _holds(values: tuple[str, str], comparison: str, expected: Spec) -> bool:
+    """A pointer that leads to nothing may be mistyped, so it lets no check pass."""
+    if expected["from"] == "literal" and values[1] == ABSENT:
+        return values[0] == ABSENT
+    if values[1] == ABSENT or (values[0] == ABSENT and comparison == "lacks"):
+        raise StepError(
+            "That pointer leads to nothing, so the check would say nothing. Read the reply, and correct it."
+        )
+    return values[0] != ABSENT and agree(values[0], comparison, values[1])
+
+
 class Driver:
     def __init__(self, context: BrowserContext, site: Site) -> None:
         self.site, self._context = site, context
@@ -171,7 +182,7 @@ class Driver:
             try:
                 with self._guarded():
                     values = self.read(actual), self.read(expected)
-                outcome = Outcome(agree(values[0], comparison, values[1]), *values)
+                outcome = Outcome(_holds(values, comparison, expected), *values)
                 if outcome.holds or last:
                     return outcome
             except StepError:
@@ -184,6 +195,11 @@ class Driver:
         outcome = self.compare(actual, comparison, expected)
         if not outcome.holds:
             raise AssertionError(f"{claim}: {outcome.actual!r} {comparison} {outcome.expected!r} does not hold")
+
+    def wait(self) -> None:
+        """Let what the last step began come to its end."""
+        with self._step():
+            pass
 
     def await_fault(self, fault: str) -> None:
         """Give an error that was seen in another session the time to happen in this one."""
@@ -220,7 +236,7 @@ class Driver:
             case _:
                 raise StepError(f"A reading from {reading['from']} lacks its value, target, path or earlier request.")
         text = self.conceal(text)
-        return f"{number(text).scaleb(-reading['decimals']):f}" if "decimals" in reading else text
+        return f"{number(text).scaleb(-reading['decimals']):f}" if "decimals" in reading and text != ABSENT else text
 
     @property
     def path(self) -> str:

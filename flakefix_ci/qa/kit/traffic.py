@@ -12,6 +12,8 @@ SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _CREDENTIAL = re.compile(r"authorization|x-(csrf-?token|xsrf-token|api-key|auth-token|access-token)")
 _AWAITED = ("document", "fetch", "xhr", "script", "stylesheet")
 _MOST = 200
+_NO_NETWORK = re.compile(r"Failed to fetch|Network ?Error|Failed to load|Loading (CSS )?chunk", re.IGNORECASE)
+_PLACE = re.compile(r"(https?://\S+):(\d+):(\d+)\)?$", re.MULTILINE)
 
 
 class Traffic:
@@ -24,10 +26,13 @@ class Traffic:
         """The headers by which the front end proves who it is, for each origin to which it sent them."""
         self.faults: list[str] = []
         """Server errors and uncaught exceptions."""
+        self.doubts: list[str] = []
+        """Uncaught exceptions that a script which we refused might have prevented."""
         self.refused: list[str] = []
         self.news: list[str] = []
         """All of that and more, until someone has read it."""
-        self._hampered = False
+        self._denied_data = self._denied_script = False
+        self._sources: dict[str, Response] = {}
         context.on("request", self._asked)
         context.on("response", self._answered)
         context.on("requestfinished", lambda request: self.pending.discard(request))
@@ -60,7 +65,8 @@ class Traffic:
         if not (where := origin(request.url)):
             return
         if where not in self._site.origins:
-            self._refuse(f"{where}, which is outside the app", hampers=request.resource_type in _AWAITED[1:])
+            self._refuse(f"{where}, which is outside the app")
+            self._denied_script |= request.resource_type == "script"
             if request.is_navigation_request():
                 self.pending.add(request)
         elif request.resource_type in _AWAITED:
@@ -76,20 +82,38 @@ class Traffic:
                 self.stranded.add(request.frame.page)
 
     def _answered(self, response: Response) -> None:
+        if response.request.resource_type in ("document", "script"):
+            self._sources[response.url] = response
         if response.status >= 500:
             self._fault(f"{response.request.method} {urlsplit(response.url).path} answered {response.status}")
 
     def _raised(self, event: WebError) -> None:
         line = f"Uncaught {event.error.name or 'error'}: {event.error.message}"
-        # A page that was denied a script or its data fails through our doing.
-        (self._tell if self._hampered else self._fault)(line)
+        if self._denied_data and _NO_NETWORK.search(event.error.message):  # it fails through our doing
+            self._tell(line)
+        elif self._denied_script and self._lacks_a_global(event.error):
+            _add(self.doubts, line)
+            self._tell(line)
+        else:
+            self._fault(line)
+
+    def _lacks_a_global(self, error: Error) -> bool:
+        if error.name != "TypeError" or not re.search("undefined|not a (function|constructor)", error.message):
+            return error.name == "ReferenceError"
+        place = _PLACE.search(error.stack or "")
+        with suppress(Error, LookupError):
+            if place:
+                line, column = self._sources[place[1]].body().split(b"\n")[int(place[2]) - 1], int(place[3]) - 1
+                before = line.decode(errors="replace")[:column][-200:]
+                return bool(re.search(r"\b(window|self|globalThis)\.([\w$]+\.)?$", before))
+        return False
 
     def _prompted(self, dialog: Dialog) -> None:
         self._tell(f"Accepted a {dialog.type} dialog: {dialog.message}")
         dialog.accept()
 
-    def _refuse(self, what: str, hampers: bool = True) -> None:
-        self._hampered |= hampers
+    def _refuse(self, what: str) -> None:
+        self._denied_data = True
         _add(self.refused, what)
         self._tell(f"Refused {what}")
 
