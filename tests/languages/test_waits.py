@@ -291,6 +291,7 @@ CASES = {
         "src/test/kotlin/OvenTest.kt",
         """
         +import org.junit.jupiter.api.AfterEach
+         import org.junit.jupiter.api.Assertions.assertEquals
          import org.junit.jupiter.api.Test
          class OvenTest {
         +    private val original = Locale.getDefault()

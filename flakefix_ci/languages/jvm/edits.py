@@ -12,7 +12,7 @@ from flakefix_ci.languages.common.hooks import field
 from flakefix_ci.languages.jvm.hooks import JvmHooks
 from flakefix_ci.syntax.parsing import descendants, text
 
-_FIRST_IMPORT = re.compile(rb"^import org\.junit\.(jupiter\.api\.)?[A-Z]\w*;?\r?\n", re.MULTILINE)
+_FIRST_IMPORT = re.compile(rb"^import org\.junit\.(jupiter\.api\.)?([A-Z][\w.]*|\*);?\r?\n", re.MULTILINE)
 _DEFAULTS = re.compile(r"(Locale|TimeZone)\.setDefault\(")
 _STATIC = re.compile(r"([A-Z]\w*(?:\.\w+)+) = ")
 
