@@ -80,6 +80,7 @@ class Restorer:
     def _label(self, leak: Leak) -> str:
         own = leak.place and leak.place.file == self.context.target.file and leak.place.root == "module"
         label = leak.label.removeprefix(f"{leak.place.name}.") if leak.place and own else leak.label
+        label = re.sub(r"^[\w.]+\.settings\.(_wrapped\.)?(?=[A-Z_]+\b)", "settings.", label)  # Django's, by any route
         return f"the cache of {label}" if leak.kind == "cache" else label
 
     def functions(self, tests: Iterable[str]) -> list[Case]:
@@ -120,7 +121,9 @@ class Restorer:
         draft = Draft(self.context.read)
         for file in dict.fromkeys(case.file for case in cases):
             here = [case for case in cases if case.file == file]
-            wrap(draft[file], here, self.name, self._why, undoings(self.leaks, draft[file]))
+            in_victim = self.context.target in here and not self.context.reproduction.harms_itself
+            why = f"Undo changes to {self.state}, which later tests would see." if in_victim else self._why
+            wrap(draft[file], here, self.name, why, undoings(self.leaks, draft[file]))
         who = short_name(cases[0]) if len(cases) == 1 else "the tests that change it"
         return self.patch(draft, f"Restore {self.brief} {when.format(who)}")
 
