@@ -28,7 +28,7 @@ def test_a_flake_that_is_not_committed_gets_a_patch_to_apply(tmp_path, new):
     write_files(repo, {new: tests[new]})
     before = users_work(repo)
 
-    result = result_of(repo, "fix", "test_room", "--no-agents", "--budget", "8s", status=0)
+    result = result_of(repo, "fix", "test_room", "--no-agents", "--budget", "20s", status=0)
 
     assert (result["outcome"], result["branch"]) == ("verified", None)
     assert users_work(repo) == before

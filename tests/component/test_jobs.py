@@ -32,7 +32,8 @@ def play(project, gitlab, job, *args, variables=None, env=None):
     theirs = {name: value for name, value in job.env.items() if name not in ("CI_JOB_NAME", "CI_JOB_STAGE")}
     # Under root, `nobody` may be unable to reach this interpreter or pytest's folders.
     theirs["FLAKEFIX_GITLAB_USER"] = getpass.getuser()
-    done = gitlab_ci_local(project, *args, variables=theirs | (variables or {}), env=env)
+    unchecked = "--json-schema-validation=false"  # the editor's schema has no null, which GitLab itself takes
+    done = gitlab_ci_local(project, unchecked, *args, variables=theirs | (variables or {}), env=env)
     gitlab.finish_job(job)
     kept = list(project.glob(".gitlab-ci-local/artifacts/*/flakefix-runs"))
     assert len(kept) == 1, done.stdout

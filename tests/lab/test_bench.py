@@ -184,7 +184,7 @@ def test_the_probe_works_with_pytest_6(tmp_path):
 def test_a_command_that_is_not_pytest_is_explained(tmp_path):
     with (
         open_lab(tmp_path, {"test_it.py": VICTIM}, command=(sys.executable, "-c", "print('hello')")) as lab,
-        pytest.raises(InfrastructureError, match=r"(?s)must run pytest.*hello"),
+        pytest.raises(InfrastructureError, match=r"(?s)started no test runner.*hello"),
     ):
         lab.bench.inventory  # noqa: B018
 

@@ -57,7 +57,7 @@ def gitlab_ci_local(project, *args, variables=None, env=None):
 
 def planned(project, **variables):
     """The jobs that a pipeline with these variables would have, by name."""
-    # Its copy of the schema refuses `tags: []`, which GitLab takes. Jobs that run are validated.
+    # Its copy of the schema refuses `tags: []`, which GitLab takes.
     done = gitlab_ci_local(project, "--list-json", "--json-schema-validation=false", variables=variables)
     assert done.returncode == 0, done.stdout
     jobs = json.loads(done.stdout[done.stdout.index("[\n") :])

@@ -14,7 +14,7 @@ import pytest
 
 from tests.agents import race
 from tests.support.gitlab import GitLab, JobSpec, Result, junit
-from tests.support.messages import Messages
+from tests.support.messages import Messages, answer
 from tests.support.projects import flakefix, minimal_environment
 
 ROOT = Path(__file__).parents[3]
@@ -131,6 +131,7 @@ def test_agents_and_pipelines_alone_take_a_test_that_cannot_run_here_to_a_draft(
     script = f'python -c "{late}; import pytest; exit(pytest.main())" -k delivery --junitxml=junit.xml'
     with GitLab(tmp_path / "gitlab", race.FILES, [JobSpec("test", script)]) as gitlab, Messages() as model:
         race.one_lead(model)
+        model.script("reviewer", answer(objections=[]))
         model.script("fixer", *race.edits(race.SLEEP, race.JOIN))
         job = gitlab.start_job(gitlab.run_pipeline(), tmp_path / "mail")
         settings = {"FLAKEFIX_GREENS": "1", "FLAKEFIX_COMMAND": "no-such-python -m pytest", "CI_JOB_MANUAL": "true"}
