@@ -71,11 +71,11 @@ class _Commands(click.Group):
             message = f"Error: {error}"
         except Exception as error:
             status, message = 3, f"flakefix crashed: {type(error).__name__}: {error}\n{_keep_traceback(error)}"
-        click.echo(_printable(message), err=True)
+        click.echo(safe_to_print(message), err=True)
         ctx.exit(status)
 
 
-def _printable(text: str) -> str:
+def safe_to_print(text: str) -> str:
     """Errors quote test names and logs, which may hold secrets or terminal escapes."""
     from flakefix_ci.secrets import learn, redact
 
@@ -84,7 +84,7 @@ def _printable(text: str) -> str:
 
 
 def _keep_traceback(error: Exception) -> str:
-    report = _printable(crash_report(error))
+    report = safe_to_print(crash_report(error))
     try:
         with tempfile.NamedTemporaryFile("wb", prefix="flakefix-crash-", suffix=".log", delete=False) as file:
             file.write(report.encode())

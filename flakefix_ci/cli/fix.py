@@ -58,7 +58,7 @@ def fix(
         results.append(replace(result, notes=(*result.notes, *_conflicts(job, result, results))))
         return results[-1]
 
-    with beside_run(dashboard) as follow:
+    with beside_run(dashboard, test) as follow:
         tree: Tree = "snapshot" if working_tree else "either"
         run_locally(work, test, tree=tree, finder=finder, on_run_dir=follow, **options)
 

@@ -9,6 +9,7 @@ from typing import Literal, NoReturn
 
 import click
 
+from flakefix_ci.cli import for_the_page
 from flakefix_ci.cli.local import Project
 from flakefix_ci.domain.errors import UnknownTest, UsageError
 from flakefix_ci.domain.findings import Failure, Result
@@ -18,7 +19,7 @@ from flakefix_ci.journal import Journal
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.languages import rules_for
 from flakefix_ci.repair.job import Job
-from flakefix_ci.repair.records import recorded, reraise
+from flakefix_ci.repair.records import keeping, recorded, reraise
 from flakefix_ci.repair.targets import failures
 from flakefix_ci.report.document import Document
 from flakefix_ci.report.terminal import Progress, show, summarise
@@ -67,11 +68,17 @@ def run_locally(
     report = Report() if finder else _report(test, reports, texts)
     named = partial(_named, test, report, "\n".join(texts))
 
+    def work_and_record(job: Job) -> Result:
+        result = work(job)
+        with keeping(result):
+            for_the_page.record(job, result, {**flags, "suite": suite_name})
+        return result
+
     def has_new_sources() -> bool:
         return tree == "either" and any(map(rules_for, uncommitted.changed_paths(project.repository)))
 
     with Progress() as progress:
-        start = partial(_Runs, project, work, test, finder or named, progress, on_run_dir)
+        start = partial(_Runs, project, work_and_record, test, finder or named, progress, on_run_dir)
         runs = start(most=None if finder else MOST_FLAKES)
         try:
             runs.carry_out(tree)

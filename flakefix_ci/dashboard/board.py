@@ -13,12 +13,14 @@ from flakefix_ci.report.view import RunView
 _PACE = 0.25
 """Seconds between looks at the journal. A burst of events becomes one update."""
 _LONGEST_WAIT = 20.0
+_TOO_LATE = "Kill came too late: the run had begun its last step, which is done whole or not at all."
 
 
 class _Run:
     def __init__(self, run_dir: Path | None) -> None:
         self.run_dir, self.view = run_dir, RunView()
         self._tail = Tail(run_dir) if run_dir else None
+        self.asked_to_stop = False
 
     def catch_up(self, more_to_come: bool) -> html.State:
         if not (self.run_dir and self._tail):
@@ -27,6 +29,9 @@ class _Run:
         running = stopping.is_running(self.run_dir)
         self.view.add(self._tail.read())
         if self.view.outcome:
+            self.view.find_files(self.run_dir)
+            if self.asked_to_stop and self.view.outcome != "cancelled" and _TOO_LATE not in self.view.notes:
+                self.view.notes.append(_TOO_LATE)
             return "over"
         if running:
             return "stopping" if stopping.is_stopping(self.run_dir) else "running"
@@ -53,6 +58,14 @@ class Board:
     def complete(self) -> None:
         """No further run will be followed."""
         self._more_to_come = False
+
+    def refuse(self, test: str, why: str) -> None:
+        """The command ends with an error, in place of its next run."""
+        run = _Run(None)
+        run.view = RunView(test=test, outcome="not-started", summary=why)
+        with self._lock:
+            self._runs.append(run)
+            self.complete()
 
     def let_pages_finish(self, seconds: float) -> None:
         """If a page has been open, give it that long to fetch the end."""
@@ -81,11 +94,25 @@ class Board:
                         self._end_seen.set()
                     return {"live": live, "panels": self._panels(view, live), "log": html.log(unseen)}
 
-    def kill(self, index: int) -> bool:
-        run_dir = self._runs[index].run_dir
-        asked = run_dir is not None and stopping.request_stop(run_dir)
-        self.killed |= asked
-        return asked
+    def file(self, wanted: int | None, name: str) -> str | None:
+        """One of those that the run's page links to."""
+        with self._lock:
+            view, live = self._look(wanted)
+            run_dir = self._runs[live["run"]].run_dir if name in view.files else None
+        return (run_dir / name).read_text(encoding="utf-8", errors="replace") if run_dir else None
+
+    def kill(self, index: int) -> str | None:
+        """Ask the run to stop. Gives the reason if it will not."""
+        with self._lock:
+            run = self._runs[index]
+            if run.catch_up(False) == "over" or not run.run_dir:
+                return "Kill came too late: the run had ended."
+            if run.view.phase == "propose":
+                return _TOO_LATE
+            if not stopping.request_stop(run.run_dir):
+                return "It has just ended, or it is another user's."
+            self.killed = run.asked_to_stop = True
+        return None
 
     def _look(self, wanted: int | None) -> tuple[RunView, dict[str, Any]]:
         runs, more_to_come = self._runs or [_Run(None)], self._more_to_come
@@ -95,4 +122,5 @@ class Board:
         return view, {"run": index, "lines": len(view.log), "state": states[index], "ended": ended}
 
     def _panels(self, view: RunView, live: dict[str, Any]) -> dict[str, str]:
+        view.query = f"?run={live['run']}"
         return {**html.panels(view, live["state"]), "runs": html.run_links([r.view for r in self._runs], live["run"])}

@@ -1,4 +1,4 @@
-"""Serves a board on loopback, to whoever has its address and to nobody else.
+"""Serves a board, or a finished report, on loopback, to whoever has its address and to nobody else.
 
 The secret is the address's first segment. A cookie would not do: browsers send those to every port of a host, and so
 to other users' servers.
@@ -17,11 +17,11 @@ from urllib.parse import parse_qsl
 
 from flakefix_ci.dashboard.board import Board
 from flakefix_ci.domain.errors import FlakefixError, UsageError
-from flakefix_ci.report.html import asset
+from flakefix_ci.report.html import asset, report_policy
 
 # Any port, so that a forwarded one works. It is the name that gives away a site which points its DNS at loopback.
 _OUR_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:\d+)?")
-_ASSETS = {"style.css": "text/css", "live.js": "text/javascript"}
+_ASSETS = {"style.css": "text/css", "live.js": "text/javascript", "copy.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -34,12 +34,12 @@ _HEADERS = {
 
 
 class Server(ThreadingTCPServer):
-    """Serves in the background while it is entered. Port 0 is any free one."""
+    """Serves in the background while it is entered. A text in place of a board is the one page. Port 0 is any."""
 
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, board: Board, port: int = 0) -> None:
+    def __init__(self, board: Board | str, port: int = 0) -> None:
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
@@ -95,6 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _route(self, name: str, query: dict[str, str]) -> None:
         board, wanted = self.server.board, int(query["run"]) if "run" in query else None
+        if isinstance(board, str):
+            return self._report(name, board)
         match self.command, name:
             case "GET", "":
                 self._send(HTTPStatus.OK, board.page(wanted), "text/html")
@@ -105,12 +107,20 @@ class _Handler(BaseHTTPRequestHandler):
             case "GET", _ if name in _ASSETS:
                 self._send(HTTPStatus.OK, asset(name), _ASSETS[name])
             case "POST", "kill":
-                if board.kill(-1 if wanted is None else wanted):
-                    self._send(HTTPStatus.ACCEPTED, "Stopping.")
+                if refusal := board.kill(-1 if wanted is None else wanted):
+                    self._send(HTTPStatus.CONFLICT, refusal)
                 else:
-                    self._send(HTTPStatus.CONFLICT, "It is not running.")
+                    self._send(HTTPStatus.ACCEPTED, "Stopping.")
+            case "GET", _ if (text := board.file(wanted, name)) is not None:
+                self._send(HTTPStatus.OK, text)
             case _:
                 self._send(HTTPStatus.NOT_FOUND, "There is no such page.")
+
+    def _report(self, name: str, page: str) -> None:
+        if (self.command, name) != ("GET", ""):
+            return self._send(HTTPStatus.NOT_FOUND, "There is no such page.")
+        policy = f"{report_policy()}; frame-ancestors 'none'"
+        self._send(HTTPStatus.OK, page, "text/html", **{"Content-Security-Policy": policy})
 
     def _send(self, status: HTTPStatus, text: str, kind: str = "text/plain", **more: str) -> None:
         body = text.encode(errors="replace")

@@ -1,6 +1,6 @@
 """A night and a hunt as the JSON documents of schemas/. Every other view is made from those."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -32,6 +32,7 @@ def link(item: Item) -> Document:
 def night(
     history: History, causes: Sequence[Cause], watches: Sequence[Watch], project_url: str, now: float
 ) -> Document:
+    trend = _trend(history, causes, now)
     return {
         "version": VERSION,
         "date": day(now),
@@ -45,10 +46,13 @@ def night(
             "minutes_wasted": round(sum(each.minutes for each in causes), 1),
             "minutes_saved": round(sum(each.saved for each in watches), 1),
             "dollars": round(sum(each.dollars for each in history.efforts), 4),
+            "fixes_merged": len(watches),
+            "fixes_held": sum(each.state == "held" for each in watches),
         },
         "flakes": [_cause(each, project_url) for each in causes[:MOST_CAUSES]],
         "fixes": [_fix(each, project_url) for each in watches[:MOST_CAUSES]],
-        "trend": _trend(history, causes, now),
+        "trend": trend,
+        "weeks": _weeks(trend, watches),
     }
 
 
@@ -105,12 +109,13 @@ def _trend(history: History, causes: Sequence[Cause], now: float) -> list[Docume
     blocked = {pipeline for flake in flakes for pipeline in flake.blocked}
     days = {run.pipeline: day(run.finished) for run in reversed(history.runs)}
     lost: dict[int, float] = defaultdict(float)
+    failures = Counter(run.id for flake in flakes for run, mark in flake.marks if mark in ("failed", "retried"))
     for flake in flakes:
         for job, minutes in flake.minutes.items():
             lost[job] += minutes
     first = history.runs[0].finished if history.runs else now
     rows: dict[str, Document] = {
-        date: {"date": date, "pipelines": 0, "blocked": 0, "minutes": 0.0}
+        date: {"date": date, "pipelines": 0, "blocked": 0, "failures": 0, "minutes": 0.0}
         for date in (day(number * DAY) for number in range(int(first // DAY), int(now // DAY) + 1))
     }
     for pipeline, date in days.items():
@@ -120,7 +125,22 @@ def _trend(history: History, causes: Sequence[Cause], now: float) -> list[Docume
     for run in history.runs:
         if row := rows.get(days[run.pipeline]):
             row["minutes"] = round(row["minutes"] + lost.get(run.id, 0), 2)
+            row["failures"] += failures[run.id]
     return list(rows.values())
+
+
+def _weeks(trend: Sequence[Document], watches: Sequence[Watch]) -> list[Document]:
+    """Counted back from today, so that only the oldest can be short. A fix counts in the week of its merge."""
+    merges = [(day(time.timestamp()), each.state) for each in watches if (time := each.record.item.merged)]
+    weeks = []
+    for end in reversed(range(len(trend), 0, -7)):
+        days = trend[max(0, end - 7) : end]
+        first, last = days[0]["date"], days[-1]["date"]
+        states = [state for date, state in merges if first <= date <= last]
+        sums = {name: round(sum(each[name] for each in days), 1) for name in ("pipelines", "failures", "minutes")}
+        fixes = {"fixes_merged": len(states), "fixes_held": states.count("held")}
+        weeks.append({"first": first, "last": last, "days": len(days), **sums, **fixes})
+    return weeks
 
 
 def hunted(catch: Catch, replay: Callable[[Reproduction], str], concerns: Callable[[Reproduction], bool]) -> Document:

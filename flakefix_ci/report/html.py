@@ -1,26 +1,31 @@
 """HTML from templates. Every value is escaped, and its control characters are spelt out.
 
-A report's template extends `page.html.j2`, which brings the style sheet and forbids scripts and outside loads.
+A report's template extends `page.html.j2`, which brings the style sheet and forbids outside loads, and every
+script but that of the Copy buttons.
 """
 
+import base64
+import hashlib
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from flakefix_ci import __version__
 from flakefix_ci.domain.text import printable
 from flakefix_ci.journal import read_events
 from flakefix_ci.report.log import Line
-from flakefix_ci.report.phrases import beyond_cause
+from flakefix_ci.report.next_step import next_step
+from flakefix_ci.report.phrases import beyond_cause, split_code
 from flakefix_ci.report.view import RunView
 
 State = Literal["preparing", "running", "stopping", "over"]
-PANELS = ("head", "figures", "agents", "cause", "change", "experiments", "proof")
+PANELS = ("head", "next", "figures", "agents", "race", "cause", "change", "experiments", "proof")
 
 
 def render(template: str, **values: object) -> str:
@@ -31,11 +36,12 @@ def run_report(run_dir: Path) -> str:
     """A finished run as one page that needs no other file."""
     view = RunView()
     view.add(read_events(run_dir))
+    view.find_files(run_dir)
     return render("run.html.j2", run=view, panels=panels(view, "over"), log=log(view.log), live=None)
 
 
 def compile_run_report() -> None:
-    for name in ("panels.html.j2", "run.html.j2", "page.html.j2"):
+    for name in ("panels.html.j2", "lanes.html.j2", "command.html.j2", "run.html.j2", "page.html.j2"):
         _environment().get_template(name)
 
 
@@ -57,6 +63,15 @@ def asset(name: str) -> str:
     return files("flakefix_ci.report").joinpath("static", name).read_text(encoding="utf-8")
 
 
+def report_policy() -> str:
+    """The content security policy of a page that is one file."""
+    digest = base64.b64encode(hashlib.sha256(asset("copy.js").encode()).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data:; "
+        "base-uri 'none'; form-action 'none'"
+    )
+
+
 def _macros() -> dict[str, Any]:
     return vars(_environment().get_template("panels.html.j2").module)
 
@@ -64,6 +79,16 @@ def _macros() -> dict[str, Any]:
 def _clock(seconds: float) -> str:
     minutes, rest = divmod(int(seconds), 60)
     return f"{minutes}:{rest:02}"
+
+
+def _date(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _sentences(text: object) -> Markup:
+    """With code in backticks shown as code."""
+    pieces = enumerate(map(escape, split_code(_as_text(str(text)))))
+    return Markup().join(Markup("<code>%s</code>") % each if index % 2 else each for index, each in pieces)
 
 
 def _clip(text: object, limit: int) -> str:
@@ -103,6 +128,14 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(clock=_clock, clip=_clip, diff_lines=_diff_lines, beyond_cause=beyond_cause)
-    environment.globals.update(style=Markup(asset("style.css")), version=__version__)
+    environment.filters.update(
+        clock=_clock, date=_date, sentences=_sentences, clip=_clip, diff_lines=_diff_lines, beyond_cause=beyond_cause
+    )
+    environment.globals.update(
+        style=Markup(asset("style.css")),
+        copy_script=Markup(asset("copy.js")),
+        policy=Markup(report_policy()),
+        next_step=next_step,
+        version=__version__,
+    )
     return environment

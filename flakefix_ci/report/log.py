@@ -88,6 +88,10 @@ def _worded(event: Event) -> tuple[str, str]:
             return str(url), ""
         case {"event": "pipeline-green", "streak": streak, "needed": needed}:
             return f"{streak} of {needed} pipelines in a row", "good"
+        case {"event": "excerpts", "lines": dict(lines)}:
+            return f"kept the code around {', '.join(lines)}", ""
+        case {"event": "to-prove", "command": command}:
+            return str(command), ""
         case {"event": "result", "result": {"outcome": outcome, "summary": summary}}:
             return f"{outcome}. {summary}", "accent"
     return _plainly(event), ""

@@ -1,12 +1,13 @@
 """Markdown from templates. Untrusted text goes through a filter that keeps it as text."""
 
 import re
+import shlex
 from functools import cache
 
 import jinja2
 
 from flakefix_ci.domain.text import printable
-from flakefix_ci.report import phrases
+from flakefix_ci.report import lanes, mermaid, phrases
 
 
 def code(text: object) -> str:
@@ -33,6 +34,16 @@ def prose(text: object) -> str:
     return re.sub(r"^([/#+=-])", r"\\\1", line)
 
 
+def sentences(text: object) -> str:
+    """Like `prose`, but code in backticks is shown as code. Not for a table, where a bar in it would end the cell."""
+    pieces = phrases.split_code(" ".join(str(text).split()))
+    return "".join(code(each) if index % 2 else _spaced(each) for index, each in enumerate(pieces))
+
+
+def _spaced(words: str) -> str:
+    return words.replace(words.strip(), prose(words), 1)
+
+
 def hunks(diff: str) -> str:
     """A diff for reading, with each file named once."""
     return re.sub(r"^diff --git .*\n(?:(?!diff |\+\+\+ ).*\n){0,5}?(?=\+\+\+ )", "", diff, flags=re.MULTILINE)
@@ -55,6 +66,11 @@ def _environment() -> jinja2.Environment:
         code=code,
         block=block,
         prose=prose,
+        sentences=sentences,
+        quoted=shlex.quote,
+        lanes=lanes.lanes_of,
+        line_url=lanes.line_url,
+        diagram=mermaid.diagram,
         hunks=hunks,
         beyond_cause=phrases.beyond_cause,
         cost_lines=phrases.cost_lines,

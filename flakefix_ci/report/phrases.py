@@ -1,5 +1,7 @@
 """Sentences about a result document that every view shares."""
 
+import re
+
 from flakefix_ci.domain.text import many
 from flakefix_ci.report.document import Document
 
@@ -30,6 +32,11 @@ def proof_lines(proof: Document) -> list[str]:
 def beyond_cause(summary: str, cause: str) -> str:
     """A result's summary starts with its reproduction's, which each view shows under a heading of its own."""
     return summary.removeprefix(cause).strip()
+
+
+def split_code(text: object) -> list[str]:
+    """Words and quoted code by turns, starting with words. Code is what stands by itself between backticks."""
+    return re.split(r"(?<![^\s(])`([^`\n]+)`(?![^\s.,;:)])", str(text))
 
 
 def percent(chance: float) -> str:

@@ -5,15 +5,25 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from flakefix_ci.domain.findings import Check, Tally
 from flakefix_ci.journal import Event
 from flakefix_ci.report import phrases
 from flakefix_ci.report.document import Document
+from flakefix_ci.report.lanes import Lanes, lanes_of, line_url, split_place
 from flakefix_ci.report.log import Line, worded
 
 _MOST_MARKS = 60
+FILES = {
+    "handoff.md": "The hand-off",
+    "fix.patch": "The proved patch",
+    "proposed.patch": "The agents' untested sketch",
+    "unproved.patch": "The best patch so far, not proved",
+    "crash.log": "The traceback",
+}
+"""Those of a run's folder that its page links to."""
 
 
 @dataclass
@@ -74,6 +84,7 @@ class Cause:
     replay: str
     state: list[str] = field(default_factory=list)
     failure: str = ""
+    lanes: Lanes | None = None
 
 
 @dataclass
@@ -100,6 +111,28 @@ class RunView:
     """The merge request or issue."""
     notes: list[str] = field(default_factory=list)
     log: list[Line] = field(default_factory=list)
+    excerpts: dict[str, list[tuple[int, str]]] = field(default_factory=dict)
+    """The numbered lines around each place of a race."""
+    prove: str = ""
+    """The command that proves the reader's own fix."""
+    files: dict[str, str] = field(default_factory=dict)
+    query: str = ""
+    """Added to the links to those files, where one address serves several runs."""
+
+    def find_files(self, run_dir: Path) -> None:
+        # A downloaded folder may hold a link to any file of its reader's.
+        paths = (run_dir / name for name in FILES)
+        self.files = {each.name: FILES[each.name] for each in paths if each.is_file() and not each.is_symlink()}
+
+    def line_url(self, place: str) -> str:
+        return line_url(place, self.url, self.commit)
+
+    def lines_around(self, place: str) -> list[tuple[int, str, bool]]:
+        """Each with its number, and whether it is the place itself. Without an excerpt, just the statement."""
+        line, lanes = split_place(place)[1], self.cause.lanes if self.cause else None
+        steps = [each.step for moments in lanes.runs.values() for each in moments] if lanes else []
+        lines = self.excerpts.get(place) or [(line, step.text) for step in steps if step.place == place][:1]
+        return [(number, text, number == line) for number, text in lines]
 
     def add(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -166,6 +199,11 @@ class RunView:
                 agent.doing = f"{event['tool']} {event['subject']}"
             case "agent-finished":
                 self._finish(self.agents[event["agent"]], event)
+            case "excerpts":
+                found = dict(event["lines"]).items()
+                self.excerpts = {place: [(int(n), str(text)) for n, text in lines] for place, lines in found}
+            case "to-prove":
+                self.prove = str(event["command"])
             case "result":
                 self._result(event["result"])
 
@@ -222,6 +260,7 @@ class RunView:
         if found := result["reproduction"]:
             state = [phrases.state_line(piece) for piece in found["state"]]
             self.cause = Cause(found["kind"], found["summary"], found["replay"], state, found["failure"]["details"])
+            self.cause.lanes = lanes_of(found)
         reasons = {attempt["title"]: attempt["reason"] for attempt in result["attempts"]}
         for change in self.changes:
             change.reason = reasons.get(change.title, "")

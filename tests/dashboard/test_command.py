@@ -28,6 +28,16 @@ def test_no_run_is_a_clear_error(tmp_path):
     assert done.returncode == 2 and "There is no run in missing" in done.stderr
 
 
+def test_a_qa_folder_gives_its_report(tmp_path, launch):
+    tested, replayed = (Journal(tmp_path / "qa" / name) for name in ("20300101-000000-qa", "20300102-000000-qa"))
+    tested.write("qa.json", "{}")
+    tested.write("report.html", "<h1>1 confirmed bug</h1>")
+    for folder in (tested.run_dir, tmp_path):
+        assert fetch(launch(tmp_path, "dashboard", folder).stdout.readline().strip()) == "<h1>1 confirmed bug</h1>"
+    done = flakefix(tmp_path, "dashboard", replayed.run_dir)
+    assert done.returncode == 2 and "a QA folder with no report" in done.stderr
+
+
 def test_in_a_terminal_the_page_outlives_the_run_and_the_exit_status_is_kept(tmp_path, launch):
     project = make_project(tmp_path / "project", {"test_it.py": "def test_it(): pass"})
     ours, theirs = pty.openpty()

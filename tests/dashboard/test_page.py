@@ -106,8 +106,8 @@ def test_markup_stays_text_and_nothing_loads_from_outside(page, server, journal,
         page.goto(home := Journal(tmp_path / "elsewhere").write(view, run_report(journal.run_dir)).as_uri())
 
     expect(page.locator("h1")).to_have_text(MARKUP + r"\x1b[31m\u202e\ud800")
-    for part in ("#agents", "#cause", "#change", "#experiments", "#proof", "#log"):
-        expect(page.locator(part)).to_contain_text(MARKUP)
+    for part in ("#next", "#agents", "#race", "#cause", "#change", "#experiments", "#proof", "#log"):
+        expect(page.locator(part)).to_contain_text(MARKUP[1:])  # a command quotes the first character
     assert page.locator("img, body script").count() == 0
     assert page.evaluate("window.ran") is None
     assert [url for url in requests if not url.startswith((home, "data:"))] == []

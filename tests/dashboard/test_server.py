@@ -7,6 +7,7 @@ import pytest
 
 from flakefix_ci.dashboard import Board, Server
 from flakefix_ci.domain.errors import UsageError
+from flakefix_ci.domain.findings import Result
 from flakefix_ci.journal import Journal
 from flakefix_ci.stopping import is_stopping
 from tests.support import events
@@ -63,6 +64,16 @@ def test_refuses_strangers_and_other_sites(server, journal):
 )
 def test_serves_nothing_else(server, name, status):
     assert ask(server, name)[0] == status
+
+
+def test_serves_the_files_that_the_page_names_but_follows_no_link(server, journal, tmp_path):
+    journal.write("handoff.md", "<b>evidence</b>")
+    (tmp_path / "private").write_text("private")
+    (journal.run_dir / "proposed.patch").symlink_to(tmp_path / "private")
+    events.finish(journal, Result("escalated", "No remedy fits."))
+    status, text, headers = ask(server, "handoff.md")
+    assert (status, text, headers.get_content_type()) == (200, "<b>evidence</b>", "text/plain")
+    assert ask(server, "proposed.patch")[0] == 404
 
 
 def test_sends_only_unseen_lines_and_waits_for_a_torn_one(server, journal):

@@ -29,6 +29,7 @@ def test_a_simulated_month_gives_every_flake_and_nothing_else_and_the_next_night
     costs = [each["cost"] for each in first["flakes"]]
     assert costs == sorted(costs, reverse=True)
     assert sum(each["blocked"] for each in first["trend"]) == first["totals"]["blocked"] > 0
+    assert sum(each["minutes"] for each in first["weeks"]) == pytest.approx(first["totals"]["minutes_wasted"], abs=1)
 
     old, asked = set(gitlab.jobs), len(gitlab.requests)
     simulation.add(5, 1, 0)
@@ -46,9 +47,11 @@ def test_the_rate_and_the_cost_leave_out_breakages_and_outages(project):
     project.ran(Result("failed", failure_reason="runner_system_failure"), GREEN)
     project.ran(outcome([ENTRY, OTHER]), outcome([OTHER]))  # red anyway
     project.ran(GREEN)
-    (flake,) = project.flakes().values()
+    night = project.night()
+    (flake,) = night["flakes"]
     record = flake["record"]
     assert (record["failures"], record["runs"]) == (2, 7)
+    assert [week["failures"] for week in night["weeks"]] == [2]
     assert (record["low"], record["high"]) == pytest.approx((0.0367, 0.7096), abs=1e-4)
     assert (flake["blocked"], flake["minutes"]) == (1, JOB_MINUTES)
     assert (record["marks"].count("broken"), record["marks"].count("outage")) == (2, 1)

@@ -1,9 +1,12 @@
 """Journal events as runs write them, for tests of the views that read a journal."""
 
+import shlex
+from dataclasses import replace
+
 from flakefix_ci.domain.conditions import Condition
-from flakefix_ci.domain.findings import Attempt, Check, Diagnosis, Proof, Reproduction, Result, Tally
+from flakefix_ci.domain.findings import Attempt, Check, Diagnosis, Proof, Reproduction, Result, Step, Tally, Timing
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.domain.trials import Execution
+from flakefix_ci.domain.trials import Execution, Signature
 from flakefix_ci.report.document import document
 from tests.support.conditions import CAUSES
 
@@ -38,6 +41,20 @@ def finish(journal, result):
     journal.emit("result", result=found)
 
 
+def race(test, statement='assert outbox.sent == ["buyer@example.com"]', file="tests/test_receipts.py"):
+    """The diagnosis of the example shop's race, as one run recorded it."""
+    late = ("thread 1", "shop/receipts.py:16", "self.sent.append(address.lower())")
+    sleep, check = ("test", f"{file}:9", "time.sleep(0.02)"), ("test", f"{file}:10", statement)
+    passing = (Step(1.9, *late), Step(13.9, *sleep), Step(34.4, *check))
+    failing = (Step(9.5, *late, paused=True), Step(10.1, *sleep), Step(30.5, *check), Step(260, *late[:2], "(goes on)"))
+    failure = Execution(test, "failed", signature=Signature("AssertionError", file=file), line=10)
+    summary = f"Fails if shop/receipts.py:16 runs 28 ms late: the test gets to `{statement}` without waiting for that."
+    timing = Timing(0.028, "early check", None, passing, failing)
+    replay = shlex.join(["flakefix", "replay", test, "--pause", "shop/receipts.py:16:0.25"])
+    found = Reproduction(test, CAUSES["timing"], Condition(), None, failure, Tally(5, 5), timing=timing)
+    return Diagnosis(replace(found, summary=summary, replay=replay))
+
+
 def whole_run(journal, text):
     """Every kind of event, with `text` wherever a test, a log or a model has a say."""
     journal.emit("start", test=f"{text}::{text}", commit="0" * 40)
@@ -61,5 +78,7 @@ def whole_run(journal, text):
         journal.emit("verdict", title=text, proof=proof, objections=objections)
     failure = Execution(text, "failed", message=text, details=text)
     found = Reproduction(text, CAUSES["victim"], Condition(), None, failure, Tally(5, 5), summary=text, replay=text)
+    found = replace(found, timing=Timing(0.1, failing=(Step(0, text, text, text, paused=True),)))
+    journal.emit("excerpts", lines={text: [(1, text)]})
     attempt = Attempt(Patch(title=text, reason=text), (), PROOF, cautions=(text,))
     finish(journal, Result("verified", f"{text}.", text, Diagnosis(found), attempts=(attempt,), branch=text))

@@ -1,6 +1,9 @@
 """What a command gives, and what it must leave alone."""
 
+import html
 import json
+import re
+from pathlib import Path
 
 import jsonschema
 
@@ -17,6 +20,13 @@ def result_of(repo, *args, status, env=None):
     result = json.loads(done.stdout)
     jsonschema.validate(result, SCHEMA)
     return result
+
+
+def next_commands(result):
+    """Those under "Next step" on the run's page."""
+    page = Path(result["run_dir"], "report.html").read_text()
+    panel = re.search(r'<section id="next".*?</section>', page, re.DOTALL)[0]
+    return list(map(html.unescape, re.findall(r'<pre class="copyable">(.*?)</pre>', panel)))
 
 
 def users_work(repo):
