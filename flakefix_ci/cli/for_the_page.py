@@ -10,7 +10,18 @@ from flakefix_ci.report.lanes import split_place
 from flakefix_ci.secrets import redact, shell_line
 
 _CONTEXT = 4
-_CARRIED_OVER = ("suite", "runner", "reset", "test_timeout", "budget", "greens", "allowlist", "runs_dir")
+_CARRIED_OVER = (
+    "junit",
+    "log",
+    "suite",
+    "runner",
+    "reset",
+    "test_timeout",
+    "budget",
+    "greens",
+    "allowlist",
+    "runs_dir",
+)
 
 
 def record(job: Job, result: Result, flags: Mapping[str, Any]) -> None:
@@ -18,7 +29,8 @@ def record(job: Job, result: Result, flags: Mapping[str, Any]) -> None:
     if timing and (places := {step.place for step in (*timing.passing, *timing.failing)}):
         job.journal.emit("excerpts", lines={place: _around(job, place) for place in sorted(places)})
     if result.outcome in ("escalated", "rejected", "not-reproduced"):
-        job.journal.emit("to-prove", command=_prove_command(job.failure.test, flags))
+        command = _prove_command(job.failure.test, flags)
+        job.journal.emit("to-prove", command=command, uncommitted=job.base != job.repository.head())
 
 
 def _around(job: Job, place: str) -> list[tuple[int, str]]:
@@ -41,4 +53,4 @@ def _prove_command(test: str, flags: Mapping[str, Any]) -> str:
 
 
 def _each(given: object) -> list[str]:
-    return [str(each) for each in (given if isinstance(given, tuple) else [given]) if each is not None]
+    return [str(each) for each in (given if isinstance(given, tuple | list) else [given]) if each is not None]

@@ -71,7 +71,7 @@ def run_locally(
     def work_and_record(job: Job) -> Result:
         result = work(job)
         with keeping(result):
-            for_the_page.record(job, result, {**flags, "suite": suite_name})
+            for_the_page.record(job, result, {**flags, "suite": suite_name, "junit": reports, "log": logs})
         return result
 
     def has_new_sources() -> bool:

@@ -6,6 +6,7 @@ from flakefix_ci.domain.text import one_line
 from flakefix_ci.report.lanes import Lanes, Moment, split_place
 
 _WIDTH = 48
+_CLOSING = re.compile("clos|fix|resolv|implement", re.IGNORECASE)
 _WASHES = {"passing": "rgba(34, 197, 110, 0.12)", "failing": "rgba(240, 69, 85, 0.12)"}
 
 
@@ -22,7 +23,10 @@ def diagram(lanes: Lanes) -> str:
 def _note(moment: Moment, run: str) -> str:
     step = moment.step
     path, line = split_place(step.place)
-    marks = [*(["PAUSED"] if step.paused else []), *(["FAILS"] if moment.decides and run == "failing" else [])]
+    marks = [
+        *(["PAUSED BEFORE THIS"] if step.paused else []),
+        *(["FAILS"] if moment.decides and run == "failing" else []),
+    ]
     where = _text(f"{path.rpartition('/')[2][-30:]}:{line}")
     return f"{_text(step.text)}<br/>{', '.join([*marks, f'{step.ms:.1f} ms', where])}"
 
@@ -30,5 +34,5 @@ def _note(moment: Moment, run: str) -> str:
 def _text(text: str) -> str:
     """Only characters that mean nothing to Mermaid stay; the others become its entities, such as `#59;`."""
     safe = re.sub(r"[^A-Za-z0-9_.,()\[\]=/+'\" ]", lambda found: f"#{ord(found[0])};", one_line(text, _WIDTH) or " ")
-    # GitLab would read `close #59;` as an order to close that issue.
-    return safe.replace(" ", "#32;") if "#" in safe or safe.isspace() else safe
+    # GitLab would read `close #59;` as an order to close that issue. Other spaces stay, since entities widen a note.
+    return safe.replace(" ", "#32;") if _CLOSING.search(safe) or safe.isspace() else safe

@@ -7,16 +7,16 @@ from flakefix_ci.report.view import RunView
 
 _APPLY = "Apply it with: "
 _UNFIXED = {
-    "escalated": "Nothing was changed. The hand-off has the evidence, for you or a coding agent. Edit the code, "
+    "escalated": "Your code is unchanged. The hand-off has the evidence, for you or a coding agent. Edit the code, "
     "and put your uncommitted edits to the proof:",
-    "rejected": "Nothing was changed. Meet the objection under Proof in your working tree, and put your uncommitted "
+    "rejected": "Your code is unchanged. Meet the objection under Proof in your working tree, and put your uncommitted "
     "edits to the proof:",
-    "not-reproduced": "Nothing was changed. Run flakefix again with the failing run's report (`--junit`) and log "
+    "not-reproduced": "Your code is unchanged. Run flakefix again with the failing run's report (`--junit`) and log "
     "(`--log`), or with a longer `--budget`. If you know the cause, edit the code and put your uncommitted edits to "
     "the proof:",
 }
 _OTHERS = {
-    "broken": "Nothing was changed. Mend this test as you would any that always fails.",
+    "broken": "Your code is unchanged. Mend this test as you would any that always fails.",
     "infrastructure": "Mend what the message above names, and run flakefix again.",
     "cancelled": "To start anew, run the same command again.",
     "not-started": "Correct the command, and run it again.",
@@ -33,7 +33,9 @@ def next_step(run: RunView) -> NextStep | None:
     if run.outcome == "verified":
         return _take_the_fix(run)
     if run.outcome in _UNFIXED and run.test:
-        return NextStep(_UNFIXED[run.outcome], (run.prove or shlex.join(["flakefix", "prove", run.test]),))
+        first = "The flake is in uncommitted work. Commit that first, since a proof compares with HEAD. "
+        text = first + _UNFIXED[run.outcome] if run.uncommitted else _UNFIXED[run.outcome]
+        return NextStep(text, (run.prove or shlex.join(["flakefix", "prove", run.test]),))
     return NextStep(_OTHERS[run.outcome]) if run.outcome in _OTHERS else None
 
 

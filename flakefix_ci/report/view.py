@@ -115,6 +115,8 @@ class RunView:
     """The numbered lines around each place of a race."""
     prove: str = ""
     """The command that proves the reader's own fix."""
+    uncommitted: bool = False
+    """The run was on the working tree, and not on a commit of the user's."""
     files: dict[str, str] = field(default_factory=dict)
     query: str = ""
     """Added to the links to those files, where one address serves several runs."""
@@ -203,7 +205,7 @@ class RunView:
                 found = dict(event["lines"]).items()
                 self.excerpts = {place: [(int(n), str(text)) for n, text in lines] for place, lines in found}
             case "to-prove":
-                self.prove = str(event["command"])
+                self.prove, self.uncommitted = str(event["command"]), bool(event["uncommitted"])
             case "result":
                 self._result(event["result"])
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.lab import PYTEST
 from tests.support.projects import flakefix, git, make_project, minimal_environment, write_files
-from tests.support.results import result_of, users_work
+from tests.support.results import next_commands, result_of, users_work
 
 PRODUCT = {
     "app.py": "LIMITS = {'cart': 5}\nMODE = 'live'\n\n\ndef room(used):\n    return LIMITS['cart'] - used\n",
@@ -35,6 +35,7 @@ def test_a_flake_that_is_not_committed_gets_a_patch_to_apply(tmp_path, new):
     assert git(repo, "branch", "--format=%(refname:short)") == "main"
     assert "Kept" in flakefix(repo, "prune", "--days", "0").stdout
     [command] = (note.partition("Apply it with: ")[2] for note in result["notes"] if "Apply it" in note)
+    assert next_commands(result) == [command]
     subprocess.run(command, shell=True, cwd=repo / "tests", check=True)
     assert subprocess.run([*PYTEST, "tests/test_z.py", "tests/test_a.py"], cwd=repo).returncode == 0
 

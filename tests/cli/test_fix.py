@@ -14,7 +14,8 @@ import pytest
 from flakefix_ci.journal import read_events
 from tests.support.lab import PYTEST
 from tests.support.projects import flakefix, git, make_project, minimal_environment, write_files
-from tests.support.results import result_of, users_work
+from tests.support.results import next_commands, result_of, users_work
+from tests.support.toolchains import shell
 
 SHOP = Path(__file__).parents[2] / "examples/shop"
 
@@ -63,11 +64,18 @@ def test_a_failing_report_leads_to_one_branch_and_leaves_the_users_work_alone(sh
     replay = subprocess.run(result["reproduction"]["replay"], shell=True, cwd=tmp_path / "fixed", capture_output=True)
     assert replay.returncode == 0
 
+    git(tmp_path / "fixed", "switch", "main")
+    show, merge = (shell(tmp_path / "fixed", each) for each in next_commands(result))
+    assert "+@mock.patch.dict" in show.stdout and merge.returncode == 0
+    assert "@mock.patch.dict" in (tmp_path / "fixed/tests/test_tax.py").read_text()
+
 
 def test_with_no_remedy_the_evidence_is_handed_over(shop):
     done = flakefix(shop, "fix", "test_receipt_is_sent", "--no-agents", "--no-remedies", "--", *PYTEST)
     assert done.returncode == 1, done.stderr
     assert "escalated" in done.stdout
+    [page] = shop.glob(".git/flakefix/*/report.html")
+    assert "15      def _deliver(" in page.read_text()  # the code around the paused line
     assert "timing: Fails if shop/receipts.py:16 runs" in done.stdout
     assert "Wait for the event itself" in done.stdout
     [handoff] = shop.glob(".git/flakefix/*/handoff.md")

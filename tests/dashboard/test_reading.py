@@ -65,7 +65,7 @@ def test_a_fixed_race_is_drawn_in_lanes_and_its_branch_is_explained(page, width,
     drawn = boxes(page, ".failing .event")
     assert [box[across] + box[size] / 2 for box in drawn] == pytest.approx([thread, test, test, thread], abs=2)
     assert test < thread and [box[along] for box in drawn] == sorted({box[along] for box in drawn})
-    expect(page.locator(".failing .event.warn")).to_contain_text("Paused here")
+    expect(page.locator(".failing .event.warn")).to_contain_text("Paused before this")
     expect(page.locator(".failing .event.bad")).to_contain_text(re.compile("assert test_x.*Fails", re.DOTALL))
     assert [page.locator(f"{run} .held").count() for run in (".passing", ".failing")] == [0, 2]
 
@@ -148,7 +148,7 @@ def test_the_nightly_page_of_500_flakes(page, width, tmp_path):
     states = schema["properties"]["flakes"]["items"]["properties"]["state"]["enum"]
     assert sorted(page.locator("#states .pill").all_inner_texts()) == sorted(states)
     page.click("#flake-2 .pill")
-    expect(page.locator(":target")).to_contain_text(re.compile("escalated.*To do: Give the issue"))
+    expect(page.locator(":target")).to_contain_text(re.compile("escalated.*What to do: Give the issue"))
     expect(page.locator(":target")).to_be_in_viewport()
     page.locator(".flake:nth-child(n+6)").evaluate_all("all => all.forEach(each => each.remove())")  # axe is slow
     assert_readable(page, width)

@@ -2,8 +2,9 @@
 
 import pytest
 
-from flakefix_ci.domain.findings import Check
+from flakefix_ci.domain.findings import Check, Result
 from flakefix_ci.journal import read_events
+from flakefix_ci.report.next_step import next_step
 from flakefix_ci.report.view import RunView
 from tests.support import events
 
@@ -33,6 +34,14 @@ def test_the_fixers_tries_are_one_change_until_it_is_judged(journal):
     journal.emit("patch", title="third", author="agents", diff=events.diff("third"))
     journal.emit("verdict", title="third", proof=events.PROOF, objections=[])
     assert changes() == [("second", "step 1, try 2", "rejected", ["tests"]), ("third", "", "proved", ["review"])]
+
+
+@pytest.mark.parametrize("uncommitted", [False, True])
+def test_work_that_holds_the_flake_must_be_committed_before_a_proof(journal, uncommitted):
+    journal.emit("to-prove", command="flakefix prove it -- pytest", uncommitted=uncommitted)
+    events.finish(journal, Result("escalated", "No remedy fits."))
+    step = next_step(view(journal))
+    assert (step.commands, "Commit that first" in step.text) == (("flakefix prove it -- pytest",), uncommitted)
 
 
 def test_a_verdict_goes_to_the_investigator_of_that_cycle(journal):

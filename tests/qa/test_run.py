@@ -27,6 +27,7 @@ from tests.support.browser import light_chromium
 from tests.support.gitlab import GitLab
 from tests.support.messages import Messages, call, say
 from tests.support.projects import flakefix, make_project, minimal_environment
+from tests.support.toolchains import shell
 
 SERVE = f"{sys.executable} -m http.server --bind 127.0.0.1 $PORT"
 
@@ -60,9 +61,11 @@ def test_an_unreplayed_finding_spent_calls_spent_dollars_and_no_scores_are_each_
         )
         repo = project(tmp_path, "fleeting", "long", "unpaid")
         done = flakefix(repo, "qa", "run", "--json", "--url", app.url, env=model.environment | browser())
+        assert done.returncode == 1, done.stderr
+        result = json.loads(done.stdout)
+        pasted = shell(tmp_path, result["findings"][0]["command"], **browser())  # from outside the repository
 
-    assert done.returncode == 1, done.stderr
-    result = json.loads(done.stdout)
+    assert (pasted.returncode, "It is two: The check held" in pasted.stdout) == (0, True), pasted.stderr
     fleeting, long, unpaid = (flow["attempts"][0] for flow in result["flows"])
     assert [each["verdict"] for each in (fleeting, long, unpaid, result)] == ["unconfirmed", *["incomplete"] * 3]
     assert [(each["confirmed"], each["replay"]) for each in result["findings"]] == [

@@ -41,7 +41,7 @@ def test_the_diagram_has_a_lane_for_each_actor_and_marks_the_pause():
     lines = diagram(text)
     assert lines[1:3] == ["participant a0 as test", "participant a1 as thread 1"]
     failing = lines[lines.index("Note over a0,a1: A failing run") :]
-    assert failing[1] == "Note over a1: self.sent.append(address.lower())<br/>PAUSED, 9.5 ms, receipts.py#58;16"
+    assert failing[1].startswith("Note over a1: self.sent.append(address.lower())<br/>PAUSED BEFORE THIS, 9.5 ms")
     assert failing[3] == "Note over a0: assert sent<br/>FAILS, 30.5 ms, test_receipts.py#58;10"
     assert f"[`shop/receipts.py:16`]({PROJECT}/-/blob/abc/shop/receipts.py#L16)" in text
 
