@@ -1,4 +1,4 @@
-"""Copies the example shop to a scratch folder and lets flakefix repair one of its flaky tests."""
+"""Copies the example shop to a scratch folder and lets flakefix repair two of its flaky tests: a leak and a race."""
 
 import shlex
 import shutil
@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-TEST = "test_total_includes_tax"
+TESTS = ("test_total_includes_tax", "test_receipt_is_sent")
 
 
 def main() -> int:
@@ -17,12 +17,16 @@ def main() -> int:
     for step in (["init", "--quiet"], ["add", "--all"], ["commit", "--quiet", "--no-verify", "-m", "Add the shop"]):
         subprocess.run([*git, *step], cwd=shop, check=True)
 
-    command = [str(Path(sys.executable).with_name("flakefix")), "fix", TEST, "--no-agents"]
-    command += ["--", sys.executable, "-m", "pytest"]
-    print(f"$ cd {shop}\n$ {shlex.join(command)}\n", flush=True)
-    status = subprocess.run(command, cwd=shop, check=False).returncode
-    print(f"\nThe shop has two more flakes to try: see {shop / 'README.md'}")
-    return status
+    flakefix = str(Path(sys.executable).with_name("flakefix"))
+    print(f"$ cd {shlex.quote(str(shop))}")
+    for test in TESTS:
+        command = [flakefix, "fix", test, "--no-agents", "--", sys.executable, "-m", "pytest"]
+        print(f"\n$ {shlex.join(command)}\n", flush=True)
+        if status := subprocess.run(command, cwd=shop, check=False).returncode:
+            return status
+    print(f"\nTo see the race drawn: {shlex.join([flakefix, 'dashboard', str(shop / '.git/flakefix')])}")
+    print(f"The shop has one more flake to try: see {shop / 'README.md'}")
+    return 0
 
 
 if __name__ == "__main__":
