@@ -23,15 +23,18 @@ class Patience:
         return COMMAND_TIMEOUT if self.loading is None else _LEAST_START_UP + 10 * self.loading
 
     def limits(self, condition: Condition, timeout: float | None, deadline: float, budget: float) -> Limits:
+        # The slowest test is mostly the one that sets up the session's fixtures. In another order, any test may.
+        slowest = max(self.durations.values(), default=0)
+
         def per_test(test: str) -> float:
             if timeout:
                 return timeout
             known = self.durations.get(test)
             usual = _UNKNOWN_TEST_TIMEOUT if known is None else max(_LEAST_TEST_TIMEOUT, 5 * known)
+            usual = max(usual, 2 * slowest)
             return (self._test_timeout or usual) * (4 if condition.loaded else 1) + 20 * condition.delay
 
         start_up = min(self.start_up, timeout + (self.start_up - _LEAST_START_UP) / 2) if timeout else self.start_up
-        # The slowest test is mostly the one that sets up the session's fixtures.
-        teardown = process.TEARDOWN_SECONDS + max(self.durations.values(), default=0)
+        teardown = process.TEARDOWN_SECONDS + slowest
         loading = min(start_up, max(budget, _LEAST_TEST_TIMEOUT))
         return Limits(per_test, start_up, deadline, loading, teardown)

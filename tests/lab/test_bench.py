@@ -240,3 +240,17 @@ def test_only_forks_of_bystanders_go_without_the_values_of_their_assertions(tmp_
         forked, fresh = (lab.bench.run(Condition(), fresh=fresh).executions for fresh in (False, True))
     assert [each.signature for each in forked] == [each.signature for each in fresh]
     assert ["(1 + 1) == 3" in each.message for each in (*forked, *fresh)] == [not only, True, True, True]
+
+
+def test_a_quick_test_is_not_taken_for_hung_when_it_must_set_up_the_slow_fixture(tmp_path, monkeypatch):
+    monkeypatch.setattr("flakefix_ci.lab.limits._LEAST_TEST_TIMEOUT", 0.5)
+    source = """
+        import time, pytest
+        @pytest.fixture(scope="session", autouse=True)
+        def service(): time.sleep(2)
+        def test_first(): pass
+        def test_second(): pass
+    """
+    with open_lab(tmp_path, {"test_it.py": source}) as lab:
+        assert len(lab.bench.baseline.passing) == 2
+        assert lab.bench.run(Condition((lab.id("test_second"),))).passed(lab.id("test_second"))

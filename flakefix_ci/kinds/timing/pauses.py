@@ -36,7 +36,8 @@ Pauses = tuple[Interruption, ...]
 
 
 def is_slow(book: Notebook) -> bool:
-    return book.bench.durations.get(book.test, 0) > _SLOW_TEST
+    """By itself, and not through a fixture that forks share."""
+    return min(book.bench.durations.get(book.test, 0), book.least_seconds) > _SLOW_TEST
 
 
 class PauseSearch:
