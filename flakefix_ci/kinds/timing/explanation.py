@@ -157,10 +157,13 @@ def _steps(run: Recording, pause: Interruption, failure: Execution) -> tuple[Ste
     chosen = [each for each in (late, check) if each]
     for anchor in tuple(chosen):
         earlier = [x.event for x in visits if x.event.actor == anchor.actor and x.event.seconds < anchor.seconds]
-        chosen += [each for each in earlier if not each.statement.yields][-2 if anchor is check else -1 :]
-    if late:  # the first that others do there meanwhile
-        same = (x.event for x in visits if x.statement.function == late.statement.function)
-        chosen += [each for each in same if each.actor != late.actor and each.seconds > late.seconds][:2]
+        earlier = [x for x in earlier if not x.statement.yields and str(x.statement) != str(anchor.statement)]
+        chosen += earlier[-2 if anchor is check else -1 :]
+    if late:  # the first that others do there meanwhile, or else the last that they do anywhere
+        others = [x.event for x in visits if x.event.actor != late.actor and x.event.seconds > late.seconds]
+        there = [each for each in others if each.statement.function == late.statement.function]
+        during = [each for each in others if ended and each.seconds < ended.seconds and each.actor not in run.own]
+        chosen += there[:2] or during[-2:]
     steps = [
         Step(
             round(1000 * (each.seconds - run.events[0].seconds), 1),

@@ -17,7 +17,7 @@ from flakefix_ci.domain.trials import Watch
 from flakefix_ci.lab.recording import record
 from flakefix_ci.languages import rules_for
 from flakefix_ci.repair.agents.checkout import Checkout
-from flakefix_ci.repair.agents.excerpts import around, excerpt, log_excerpt
+from flakefix_ci.repair.agents.excerpts import around, excerpt, failure_text, log_excerpt
 from flakefix_ci.repair.agents.lab_report import findings
 from flakefix_ci.repair.job import Job
 from flakefix_ci.workspace.history import History
@@ -36,8 +36,9 @@ def recon(job: Job, result: Result, checkout: Checkout) -> str:
     failure = job.failure
     found = result.diagnosis.reproduction if result.diagnosis else None
     log = log_excerpt(failure.log, _short_name(job, failure.test), failure.message, _LOG_LIMIT)
-    seen = f"{found.failure.message}\n{found.failure.details}" if found else ""
+    seen = failure_text(found.failure.message, found.failure.details) if found else ""
     ran = _ran(job, found.failing if found else Condition(order=(failure.test,)))
+    ran = {path: lines for path, lines in ran.items() if path in checkout.files}
     functions = (f"{path}: {', '.join(filter(None, dict.fromkeys(lines.values())))}" for path, lines in ran.items())
     mentioned = _mentions(f"{seen}\n{failure.details}\n{log}", checkout)
     for pause in found.failing.edits if found else ():
@@ -49,7 +50,7 @@ def recon(job: Job, result: Result, checkout: Checkout) -> str:
     }
     sections = [
         ("the flaky test", f"{failure.test}\nRun in {job.bench.suite.folder} by: {_command(job)}", 2_000),
-        ("the failure as reported", f"{failure.message}\n{failure.details}", 6_000),
+        ("the failure as reported", failure_text(failure.message, failure.details), 6_000),
         ("the failure in the lab", seen, 6_000),
         ("the failing job's log, in excerpts", log if failure.log else "", _LOG_LIMIT),
         ("tests that ran just before it in the reported run", "\n".join(failure.order[-15:]), 3_000),

@@ -27,6 +27,11 @@ def excerpt(lines: Sequence[str], wanted: Iterable[int], limit: int) -> str:
     return "\n".join(("" if not index or index - 1 in chosen else "...\n") + chosen[index] for index in sorted(chosen))
 
 
+def failure_text(message: str, details: str) -> str:
+    """Most runners repeat the message in the details."""
+    return details if all(line.strip() in details for line in message.split("\n")) else f"{message}\n{details}"
+
+
 def around(indices: Iterable[int], before: int, after: int) -> Iterable[int]:
     """Each index, then what follows it, then what precedes it."""
     for index in indices:

@@ -14,6 +14,7 @@ from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.trials import Trial, Uses, Watch
 from flakefix_ci.lab.recording import Recording
 from flakefix_ci.lab.wording import describe
+from flakefix_ci.repair.agents.excerpts import failure_text
 from flakefix_ci.repair.agents.investigation import Investigation
 from flakefix_ci.repair.agents.timeline import timeline
 from flakefix_ci.repair.agents.triggers import condition_of, statement_at
@@ -113,7 +114,7 @@ class _Experiments:
             return
         yield f"Outcome: {run.status}, in {run.seconds:.2f} s."
         if run.status == "failed":
-            yield quoted(f"the failure of {test}", f"{run.message}\n{run.details}", 4_000)
+            yield quoted(f"the failure of {test}", failure_text(run.message, run.details), 4_000)
         if not traced:
             return
         paused = {each.statement for each in trial.events if each.mark == "interrupted"}

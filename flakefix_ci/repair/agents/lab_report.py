@@ -29,7 +29,7 @@ def _reproduced(diagnosis: Diagnosis) -> Iterator[str]:
     found = diagnosis.reproduction
     yield f"Reproduced, as kind `{found.kind}`, in {found.tally.failures} of {found.tally.runs} runs. {found.summary}"
     for pause in found.failing.edits:
-        yield f"The {'await' if pause.before.yields else 'statement'} held up: {pause.before} `{pause.before.text}`"
+        yield f"The {'await' if pause.before.yields else 'statement'} at {pause.before} is `{pause.before.text}`."
     if found.timing:
         yield from _timing(found.timing)
     for leak in diagnosis.leaks:
@@ -46,6 +46,8 @@ def _timing(timing: Timing) -> Iterator[str]:
     if timing.fault_in:
         yield f"The order of events suggests that the {timing.fault_in} is at fault. That is a guess: check it."
     for run, steps in (("passing", timing.passing), ("failing", timing.failing)):
-        if steps:
+        if not steps:
+            yield f"No {run} run could be recorded."
+        else:
             yield f"In a {run} run:"
             yield from (f"{x.ms:8.1f} ms  {x.actor}  {x.place}  {'PAUSED before ' * x.paused}{x.text}" for x in steps)

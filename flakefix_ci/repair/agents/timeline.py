@@ -1,31 +1,31 @@
 """A recorded run as text for an agent: who ran what, and when."""
 
-from collections import Counter
+import itertools
+from collections import defaultdict
 
 from flakefix_ci.domain.interruptions import Event
 from flakefix_ci.lab.recording import Recording
 
-_MOST_LINES, _MOST_PASSES, _MOST_VALUES = 80, 2, 8
+_BEFORE, _AFTER, _AT_THE_END, _MOST_VALUES = 15, 45, 12, 10
 _MARKS = {"interrupted": "PAUSED before", "continued": "RESUMED at", "reached": "runs"}
 
 
 def timeline(run: Recording) -> str:
-    """Pauses and values first; then as many statements as fit, each for its first passes in each actor."""
-    seen, marked, plain = Counter[object](), list[Event](), list[Event]()
-    last_values = {(each.statement, each.value.partition(" = ")[0]): each for each in run.events if each.value}
-    for each in run.events:
-        seen[key := (each.mark, each.statement, each.actor, each.value.partition(" = ")[0])] += 1
-        if each.mark == "reached" and seen[key] <= _MOST_PASSES and not each.statement.yields:
-            plain.append(each)
-        elif each.mark not in ("reached", "suspended") and (seen[key] <= _MOST_VALUES or each in last_values.values()):
-            marked.append(each)
-    marked = marked[:_MOST_LINES]
-    anchors = [each.seconds for each in (*marked, *run.events[-1:])]
-    plain.sort(key=lambda each: (not each.statement.top, min(abs(each.seconds - anchor) for anchor in anchors)))
-    chosen = set(map(id, [*marked, *plain][:_MOST_LINES]))
-    lines = [_line(run, each) for each in run.events if id(each) in chosen]
-    if left_out := len(run.visits) - sum(id(each.event) in chosen for each in run.visits):
-        lines.append(f"({left_out} further passes are left out)")
+    """Every event around the first pause or value, and at the end. Of the rest, the first and last values."""
+    events = [x for x in run.events if x.mark != "suspended" and not (x.mark == "reached" and x.statement.yields)]
+    first = next((index for index, each in enumerate(events) if each.mark != "reached"), 0)
+    resumed = next((index for index, each in enumerate(events) if each.mark == "continued"), first)
+    chosen = {*range(first - _BEFORE, first + _AFTER), *range(resumed, resumed + _AT_THE_END)}
+    chosen.update(range(len(events) - _AT_THE_END, len(events)))
+    values = defaultdict(list)
+    for index, each in enumerate(events):
+        if each.mark == "logged":
+            values[each.statement, each.value.partition(" = ")[0]].append(index)
+    chosen.update(index for found in values.values() for index in (*found[:_MOST_VALUES], found[-1]))
+    lines = []
+    for shown, group in itertools.groupby(enumerate(events), key=lambda pair: pair[0] in chosen):
+        part = [each for _, each in group]
+        lines += [_line(run, each) for each in part] if shown else [f"... {len(part)} events are left out"]
     return "\n".join(lines) or "It reached no statement that can be recorded."
 
 
