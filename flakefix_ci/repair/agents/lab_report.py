@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from flakefix_ci.domain.factors import LATENCY
 from flakefix_ci.domain.findings import Diagnosis, Result, Timing
 from flakefix_ci.domain.interruptions import duration
 from flakefix_ci.domain.trials import Uses
@@ -22,6 +23,8 @@ def findings(job: Job, result: Result) -> Iterator[str]:
     possible = [factor.name for kind in KINDS for factor in kind.factors if not factor.variable] + ["order", "pause"]
     if lacking := [name for name in dict.fromkeys(possible) if name not in job.bench.abilities]:
         yield f"Neither the lab nor your experiments can impose these here: {', '.join(lacking)}."
+    if LATENCY.name in job.bench.abilities:
+        yield "Code that runs in the browser cannot be paused or logged. Hold up its requests with `latency`."
     yield "The lab never has CI's other jobs, its shared services or its network."
 
 
