@@ -50,7 +50,8 @@ def without_cause(failing: Condition, tally: Tally, *, imposed: bool) -> str:
     """The tally leaves out the failure that the search came upon."""
     where = describe(failing)
     if tally.failures:
-        seen = f"Fails in {tally.failures} of {tally.runs} runs {where}, with nothing changed between them."
+        same = ", with nothing changed between them" if tally.failures < tally.runs else ""
+        seen = f"Fails in {tally.failures} of {tally.runs} runs {where}{same}."
     elif tally.runs:
         seen = f"Failed {where}, but in 0 of {tally.runs} repeats."
     else:

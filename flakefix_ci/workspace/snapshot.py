@@ -71,8 +71,8 @@ class Snapshot:
 
         if left_out:
             self.notes.append(
-                f"Uncommitted work is left out of the trials: {_some(left_out)}. To include it, commit it or give "
-                "`fix --working-tree`."
+                f"Uncommitted work is left out of the trials: {_some(left_out)}. To include it, commit it; `fix` "
+                "also takes `--working-tree`."
             )
 
     def copy_towards(self, target: str) -> bool:

@@ -44,6 +44,49 @@ CASES = {
          }
         """,  # noqa: E501
     ),
+    "node's assert gets a wait": (
+        "early check",
+        "oven.test.js",
+        """
+         import assert from 'node:assert';
+        -import { setTimeout as sleep } from 'node:timers/promises';
+         test('TestIt', async () => {
+           oven.start();
+        -  await sleep(25);
+        +  const deadline = Date.now() + 4000;
+        +  while (oven.trays[0]?.heat !== 200 && Date.now() < deadline) {
+        +    await new Promise((resolve) => setTimeout(resolve, 10));
+        +  }
+        !  assert.equal(oven.trays[0].heat, 200, 'cold');
+         });
+        """,
+    ),
+    "chai gets a wait": (
+        "early check",
+        "oven.test.js",
+        """
+         it('TestIt', async () => {
+        +  const deadline = Date.now() + 4000;
+        +  while (oven.trays.length !== 2 && Date.now() < deadline) {
+        +    await new Promise((resolve) => setTimeout(resolve, 10));
+        +  }
+        !  expect(oven.trays).to.have.length(2);
+         });
+        """,
+    ),
+    "python waits for its child": (
+        "early check",
+        "test_oven.py",
+        """
+         import subprocess
+        -import time
+         def TestIt(log):
+             baker = subprocess.Popen(["bake", log])
+        -    time.sleep(0.3)
+        +    baker.wait(timeout=10)
+        !    assert log.read_text() == "done"
+        """,
+    ),
     "go waits with testify": (
         "early check",
         "oven_test.go",
@@ -337,15 +380,15 @@ CASES = {
 }
 
 
-def remedies(what, path, source, line):
+def remedies(what, path, source, line, error="Error", product=b""):
     case, kind = Case("it", path, ("TestIt",)), what if what in CAUSES else "timing"
     late = Statement(path if what == "race" else "product", "", "", line=line)
     failing = Condition(("it",), edits=(Interruption(late, 1),)).given(BUSY_PORTS, (8765,) * (what == "resource"))
     timing = Timing(0.1, what, Statement(path, "", "", line=line)) if kind == "timing" else None
-    failure = Execution("it", "failed", 0, Signature("Error", path), line=line)
+    failure = Execution("it", "failed", 0, Signature(error, path), line=line)
     found = Reproduction("it", CAUSES[kind], failing, None, failure, Tally(3, 3), ("it",), timing=timing)
     inventory = Inventory((case,), packages=frozenset({"vitest" if b"vitest" in source else "jest"}))
-    read = {path: source}.get
+    read = {"product": product, path: source}.get
     allowlist = Allowlist([path])
     for patch in propose(Context(Diagnosis(found), inventory, read, bool, bool, allowlist.is_test)):
         checks = inspect_patch(patch, allowlist=allowlist, read=read, target=case, nature=CAUSES[kind].nature)
@@ -367,3 +410,23 @@ def test_the_patch_reads_as_the_project_would_write_it(name, newline):
 
 def test_no_remedy_hides_a_race_in_the_product():
     assert not list(remedies("race", "test_oven.py", b"def TestIt(oven):\n    assert oven.is_hot\n", 2))
+
+
+def test_a_wait_copes_with_a_key_that_is_not_there_yet_and_may_wait_for_the_last_check():
+    source = b'def TestIt(oven):\n    assert oven.heat["top"] == 1\n    assert oven.heat["low"] == 2\n'
+    loops = [
+        each.split("while ")[1].split(" and time")[0]
+        for each in remedies("early check", "test_a.py", source, 2, "KeyError")
+    ]
+    assert loops == [
+        '"top" not in oven.heat',
+        '("top" not in oven.heat or oven.heat["top"] != 1)',
+        '"low" not in oven.heat',
+        '("low" not in oven.heat or oven.heat["low"] != 2)',
+    ]
+
+
+def test_a_dropped_promise_is_awaited():
+    source = b"test('TestIt', async () => {\n  oven.start();\n  await sleep(5);\n  assert(oven.hot);\n});\n"
+    patched = next(remedies("early check", "a.test.js", source, 4, product=b"class Oven { async start() {} }"))
+    assert patched == "test('TestIt', async () => {\n  await oven.start();\n  assert(oven.hot);\n});\n"

@@ -139,8 +139,12 @@ WORKSPACE = {
             "yarn jest",
             "yarn install --frozen-lockfile",
         ),
-        ({"package.json": package("mocha", "mocha spec"), "test/a.js": ""}, "npm test", "npm ci"),
-        ({"package.json": package("a", "node --test"), "a.test.mjs": ""}, "npm test", "npm ci"),
+        (
+            {"package.json": package("mocha", "mocha spec"), "test/a.js": "", "package-lock.json": ""},
+            "npm test",
+            "npm ci",
+        ),
+        ({"package.json": package("a", "node --test"), "a.test.mjs": ""}, "npm test", "npm install"),
         ({"Gemfile": "", "bin/rails": "", "test/models/a_test.rb": ""}, "bin/rails test", "bundle install"),
     ],
 )

@@ -104,6 +104,12 @@ class TreeEditor(Editor):
         return self.context.reproduction.summary
 
     @property
+    def error(self) -> str:
+        """The type and message of the failure."""
+        failure = self.context.reproduction.failure
+        return f"{failure.signature.error if failure.signature else ''}: {failure.message}"
+
+    @property
     def test_name(self) -> str:
         return self.context.target.names[-1] if self.context.target.names else "the test"
 
@@ -167,7 +173,10 @@ class TreeEditor(Editor):
         if not sleep:  # what is read just before the check is a part of it
             while (earlier := (between[0] if between else node).prev_named_sibling) and self._feeds(earlier, node):
                 between.insert(0, earlier)
-        for lines in self.waits(original, node, between):
+        last = node  # a later check may need a later result
+        while (following := last.next_named_sibling) and any(self.waits(original, following, between)):
+            last = following
+        for lines in (way for each in dict.fromkeys((node, last)) for way in self.waits(original, each, between)):
             source = self.open(check.path)
             self.put_before(source, (*between, node)[0], lines, in_place_of=sleep)
             self.allow_waiting(source, self.function_around(node))

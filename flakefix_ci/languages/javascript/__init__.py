@@ -77,6 +77,8 @@ class _Package(Toolchain):
         lines, command = super().new_job(folder)
         if (manager := manager_of(folder)) in _INSTALLS:
             lines = [*_INSTALLS[manager], *lines[0].replace("npx", _EXECUTORS[manager]).split(" && ")[1:]]
+        elif not any((each / "package-lock.json").exists() for each in (folder, *folder.parents)):
+            lines = [line.replace("npm ci", "npm install") for line in lines]
         if spread_of(expand(("npm", "test"), folder)):  # a report's options must reach each package
             berry = manager == "yarn" and (folder / ".yarnrc.yml").exists()
             command = "yarn workspaces foreach -A run test" if berry else _IN_EACH.get(manager, _IN_EACH["npm"])

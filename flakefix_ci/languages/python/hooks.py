@@ -60,9 +60,9 @@ def _is_docstring(node: Node) -> bool:
 
 
 def _is_a_scripts_step(node: Node) -> bool:
-    """A call at the top of a file or under its `if __name__`, which may be where a child process starts its work."""
-    parent = node.parent
-    if node.type != "expression_statement" or node.named_children[0].type != "call" or not parent:
+    """Work at the top of a file or under its `if __name__`, which may be where a child process starts."""
+    parent, is_call = node.parent, node.type == "expression_statement" and node.named_children[0].type == "call"
+    if not (parent and (is_call or node.type in ("with_statement", "for_statement", "while_statement"))):
         return False
     guarded = parent.type == "block" and "__name__" in text(field(parent.parent, "condition"))
     return guarded or (parent.type == "module" and _follows_an_import(node))

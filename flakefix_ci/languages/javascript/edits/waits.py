@@ -28,6 +28,15 @@ _PENDING = {
     "toHaveBeenCalledWith": "{subject}.mock.calls.length === 0",
     "toHaveBeenCalledTimes": "{subject}.mock.calls.length < {value}",
 }
+_AS_IN_JEST = {
+    **dict.fromkeys(("equal", "strictEqual", "eq"), "toBe"),
+    **dict.fromkeys(("deepEqual", "deepStrictEqual", "deep.equal", "eql"), "toEqual"),
+    **dict.fromkeys(("ok", "true", "isTrue"), "toBeTruthy"),
+    **dict.fromkeys(("false", "isFalse"), "toBeFalsy"),
+    **dict.fromkeys(("length", "lengthOf"), "toHaveLength"),
+    **dict.fromkeys(("include", "contain"), "toContain"),
+}
+"""The assertions of Node and Chai."""
 _WEB_FIRST = {
     ("textContent", "toBe"): "toHaveText",
     ("textContent", "toEqual"): "toHaveText",
@@ -67,6 +76,9 @@ class Waits(TreeEditor):
             unused = found and len(re.findall(rb"\b%b\b" % found[1].encode(), after.content)) == 1
             if found and unused and "setTimeout" in text(statement) and source.content.count(found[1].encode()) > 1:
                 after.replace_lines(statement)
+            timer = re.fullmatch(r"import \{ setTimeout(?: as (\w+))? \} from .*timers/promises.*", text(statement))
+            if timer and len(re.findall(rb"\b%b\b" % (timer[1] or "setTimeout").encode(), after.content)) == 1:
+                after.replace_lines(statement)
         used = ["vi"] if re.search(rb"\bvi\.", after.content) else []
         for framework in [each for each in after.imports if each.module == "vitest"][:1]:
             after.add_names(framework, used)
@@ -80,14 +92,16 @@ class Waits(TreeEditor):
             source.insert(function.start_byte, "async ")
 
     def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
-        if not (found := _EXPECTATION.fullmatch(code := self.inlined(text(check), between))):
+        if not (claim := _claim(code := self.inlined(text(check), between))):
             return
         own = re.search(rb"import \{[^}]*\bwaitFor\b[^}]*\} from .@testing-library", source.content)
         if (own or self.api == "vi") and "\n" not in code and "await " not in code:
             helper = "waitFor" if own else "vi.waitFor"
             yield [f"await {helper}(() => {code.rstrip(';')}, {{ timeout: {_DEADLINE} }});"]
             return
-        subject, matcher, value = operand(found[1]), found[2], found[3]
+        subject, matcher, value = operand(claim[0]), claim[1], claim[2]
+        if "Cannot read propert" in self.error or "]." in subject:
+            subject = re.sub(r"(?<=[\])])\.(?=\w)", "?.", subject)
         pending = _PENDING.get(matcher, "").format(subject=subject, value=value)
         expected = [each for each in descendants(check) if each.type == "array" and text(each) == value]
         if matcher in ("toEqual", "toStrictEqual"):
@@ -125,6 +139,7 @@ class Waits(TreeEditor):
         methods = [
             x for x in (*_FINISHERS, *(_CLOSERS if for_good else ())) if re.search(rf"\b{x}\(\)[^;\n]*\{{", product)
         ]
+        yield from () if for_good else self._await_calls(before, product)
         made = re.findall(r"(\w+) = (?:await )?(?:new )?(\w+)\(", text(self.open(before.path).root))
         for owner in dict.fromkeys(
             name for name, maker in made if re.search(rf"(class|function|const) {maker}\b", product)
@@ -136,6 +151,21 @@ class Waits(TreeEditor):
                     self.put_before(source, node, [f"await {owner}.{method}();"], in_place_of=sleep)
                     self.allow_waiting(source, self.function_around(node))
                     yield self.patch(source, "finish-work", f"Wait for {owner} to {method} in {self.test_name}")
+
+    def _await_calls(self, check: Statement, product: str) -> Iterator[Patch]:
+        """Those of async functions, whose promises the test drops."""
+        source = self.open(check.path)
+        if not (node := self.statement_at(source, check.line)) or not node.parent:
+            return
+        for each in (x for x in node.parent.named_children if x.end_byte <= node.start_byte):
+            call = re.match(r"(?:\w+\.)*(\w+)\(", text(each))
+            if call and re.search(rf"\basync (function )?{call[1]}\(|\b{call[1]}(:| =) async\b", product):
+                source.insert(each.start_byte, "await ")
+        if source.changes:
+            if sleep := self.sleep_before(node)[0]:
+                source.replace_lines(sleep)
+            self.allow_waiting(source, self.function_around(node))
+            yield self.patch(source, "finish-work", f"Await the work in {self.test_name}")
 
     def use_fake_timers(self) -> Iterator[Patch]:
         for opened, node in self.failing_statement() if self.context.inventory.packages & {"jest", "vitest"} else ():
@@ -177,6 +207,20 @@ class Waits(TreeEditor):
                 checked = f"expect({'sorted' if order else subject}).{found[2]}({wanted});"
                 source.replace(node, _ended(source, [checked])[0])
                 yield self.patch(source, "ignore-order", f"Ignore the order of a result in {self.test_name}", why)
+
+
+def _claim(code: str) -> tuple[str, str, str] | None:
+    """An assertion's subject, its matcher as Jest names it, and the expected value."""
+    if found := _EXPECTATION.fullmatch(code):
+        return found[1], found[2], found[3]
+    if found := re.fullmatch(r"expect\((.+?)\)\.to\.([\w.]+)(?:\((.*)\))?;?", code, re.DOTALL):
+        matcher, words = _AS_IN_JEST.get(found[2].removeprefix("be.").removeprefix("have.")), [found[1], found[3]]
+    elif found := re.match(r"(?:t\.)?assert(?:\.(\w+))?\(", code):
+        call = next(x for x in descendants(Source("a.js", code.encode()).root) if x.type == "arguments")
+        matcher, words = _AS_IN_JEST.get(found[1] or "ok"), list(map(text, call.named_children))
+    else:
+        return None
+    return (words[0], matcher, [*words, ""][1] or "") if matcher and words else None
 
 
 def _ended(source: Text, lines: Sequence[str]) -> list[str]:

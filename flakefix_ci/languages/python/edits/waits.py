@@ -19,6 +19,13 @@ _OPPOSITES |= {"not in": "in", "is not": "is"}
 _METHODS = {"Equal": "==", "ListEqual": "==", "In": "in", "NotIn": "not in", "Greater": ">", "GreaterEqual": ">="}
 _MANAGED = ("asyncio", "os", "socket", "time")
 """The imports that an edit may need, or leave unused."""
+_HANDLES = {
+    r"\bPopen\(": f"{{}}.wait(timeout={DEADLINE})",
+    r"\b(Thread|Process|Timer)\(": f"{{}}.join(timeout={DEADLINE})",
+    r"\.submit\(": f"{{}}.result(timeout={DEADLINE})",
+    r"\b(create_task|ensure_future)\(": "await {}",
+}
+"""By what makes one, how to wait for its work."""
 _LISTENING = f"""\
 def wait_until_listening(port):
 \tdeadline = time.monotonic() + {DEADLINE}
@@ -53,7 +60,11 @@ class Waits(TreeEditor):
     def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
         is_async = text(self.function_around(check)).startswith("async ")
         helper = re.search(rb"(?m)^(?:def|from \S+ import.*) (wait_(?:for|until)\w*)\b", source.content)
-        for pending in (self.inlined(each, between) for each in _pending(check) if "\n" not in each):
+        missing = list(_missing(check)) if re.match("KeyError|IndexError|FileNotFoundError", self.error) else []
+        ways = [each for each in _pending(check) if "\n" not in each]
+        if missing:  # a file is there before it is whole
+            ways = [*(missing if "exists()" not in missing[0] else ()), *(f"({missing[0]} or {x})" for x in ways)]
+        for pending in (self.inlined(each, between) for each in ways):
             if helper and not is_async:
                 done = pending.removeprefix("not ") if pending.startswith("not ") else f"not {operand(pending)}"
                 yield [f"{helper[1].decode()}(lambda: {done})"]
@@ -72,6 +83,14 @@ class Waits(TreeEditor):
             calls.append(("", f"join(timeout={DEADLINE})"))
         if not (node := self.statement_at(self.open(before.path), before.line)):
             return
+        earlier = self.open(before.path).content[self.function_around(node).start_byte : node.start_byte]
+        for name, callee in re.findall(r"(?m)^\s*(\w+) = ([\w.]+)\(", earlier.decode(errors="replace")):
+            body = re.search(rf"(?s)def {callee.rpartition('.')[2]}\(.*?(\breturn\b[^\n]*|(?=\bdef )|\Z)", product)
+            made = f"{callee}({body[0] if body and body[1] else ''}"
+            for wait in (form.format(name) for maker, form in _HANDLES.items() if re.search(maker, made)):
+                source = self.open(before.path)
+                self.put_before(source, node, [wait], in_place_of=self.sleep_before(node)[0])
+                yield self.patch(source, "finish-work", f"Wait for {name} to finish in {self.test_name}")
         owners = Counter(
             re.findall(r"(?<![\w.])((?:self\.)?(?!self\b)[a-z_]\w*)\.\w+\(", text(self.function_around(node)))
         )
@@ -151,6 +170,19 @@ class Waits(TreeEditor):
             for name in (each for each in names if len(re.findall(rf"\b{each}\b".encode(), source.changed())) == 1):
                 source.replace_lines(next(x for x in descendants(source.root) if text(x) == f"{name} = {port}"))
             yield self.patch(source, "any-port", f"Let the system choose the port in {self.test_name}")
+
+
+def _missing(check: Node) -> Iterator[str]:
+    """What holds while the check could not even read its value."""
+    parts = _comparison(check)
+    for node in reversed(list(descendants(parts[0]))) if parts else ():
+        holder, key = text(field(node, "value")), text(field(node, "subscript"))
+        if node.type == "subscript" and re.fullmatch(r"-?\d+", key):
+            yield f"not {holder}" if key in ("0", "-1") else f"len({holder}) < {max(int(key) + 1, -int(key))}"
+        elif node.type == "subscript":
+            yield f"{key} not in {holder}"
+        elif node.type == "attribute" and text(field(node, "attribute")) in ("read_text", "read_bytes"):
+            yield f"not {text(field(node, 'object'))}.exists()"
 
 
 def _pending(check: Node) -> Iterator[str]:
