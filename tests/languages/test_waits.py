@@ -412,13 +412,14 @@ def test_no_remedy_hides_a_race_in_the_product():
     assert not list(remedies("race", "test_oven.py", b"def TestIt(oven):\n    assert oven.is_hot\n", 2))
 
 
-def test_a_wait_copes_with_a_key_that_is_not_there_yet_and_may_wait_for_the_last_check():
+def test_a_wait_copes_with_a_key_that_is_not_there_yet_and_with_a_later_check():
     source = b'def TestIt(oven):\n    assert oven.heat["top"] == 1\n    assert oven.heat["low"] == 2\n'
     loops = [
         each.split("while ")[1].split(" and time")[0]
         for each in remedies("early check", "test_a.py", source, 2, "KeyError")
     ]
     assert loops == [
+        '("top" not in oven.heat or "low" not in oven.heat)',
         '"top" not in oven.heat',
         '("top" not in oven.heat or oven.heat["top"] != 1)',
         '"low" not in oven.heat',

@@ -15,6 +15,7 @@ from flakefix_ci.syntax.parsing import descendants, text
 
 DEADLINE = 10
 """Seconds. Generous, since a wait that is over ends at once."""
+_WIDEST_CONDITION = 80
 
 
 class Text:
@@ -85,6 +86,9 @@ class TreeEditor(Editor):
     """A regex for a statement that only lets time pass."""
     binding: ClassVar[str]
     """A regex for one that gives a variable a value, with those two as its groups."""
+    polled: ClassVar[str] = ""
+    """A regex for the head of a loop that waits, with what it waits to end as its group."""
+    either: ClassVar[str] = " || "
 
     def open(self, path: str) -> Text:
         content = self.context.read(path) or b""
@@ -173,14 +177,25 @@ class TreeEditor(Editor):
         if not sleep:  # what is read just before the check is a part of it
             while (earlier := (between[0] if between else node).prev_named_sibling) and self._feeds(earlier, node):
                 between.insert(0, earlier)
-        last = node  # a later check may need a later result
-        while (following := last.next_named_sibling) and any(self.waits(original, following, between)):
-            last = following
-        for lines in (way for each in dict.fromkeys((node, last)) for way in self.waits(original, each, between)):
+        own, later, following = list(self.waits(original, node, between)), [], node.next_named_sibling
+        while following and (following.is_extra or (ways := list(self.waits(original, following, between)))):
+            later += [] if following.is_extra else [ways]
+            following = following.next_named_sibling
+        # A later check may need a later result.
+        for lines in (*self._joined(own, later), *own, *(later[-1] if later else ())):
             source = self.open(check.path)
             self.put_before(source, (*between, node)[0], lines, in_place_of=sleep)
             self.allow_waiting(source, self.function_around(node))
             yield self.patch(source, "wait-until", f"Wait for the result in {self.test_name}")
+
+    def _joined(self, own: Sequence[Sequence[str]], later: Sequence[Sequence[Sequence[str]]]) -> Iterator[list[str]]:
+        """One loop for the check and for those after it that read alike, as a check of each of two results does."""
+        found = (re.search(self.polled, "\n".join(way)) for ways in (own, *later) for way in ways)
+        if not (self.polled and own and (loops := list(filter(None, found)))):
+            return
+        alike = [each[1] for each in loops if re.sub(r"\w+", "", each[1]) == re.sub(r"\w+", "", loops[0][1])]
+        if len(alike := list(dict.fromkeys(alike))) > 1 and len(joined := self.either.join(alike)) <= _WIDEST_CONDITION:
+            yield loops[0].string.replace(loops[0][1], f"({joined})", 1).split("\n")
 
     def _feeds(self, statement: Node, check: Node) -> bool:
         found = re.fullmatch(self.binding, text(statement), re.DOTALL)

@@ -22,6 +22,7 @@ class GoEditor(TreeEditor):
     syntax = GoHooks()
     sleep = r"time\.Sleep\(.*\)"
     binding = r"(\w+) := (.+)"
+    polled = r"for (.+) && time\.Now"
 
     def finished(self, source: Text) -> bytes:
         content = source.changed()

@@ -21,6 +21,7 @@ class JvmEditor(TreeEditor):
     syntax = JvmHooks()
     sleep = r"(Thread|TimeUnit\.\w+)\.sleep\(.*\);?"
     binding = r"(?:final )?[\w<>,. ]+? (\w+) = (.+?);?"
+    polled = r"while \((.+) && System\."
 
     def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
         java = source.path.endswith(".java")

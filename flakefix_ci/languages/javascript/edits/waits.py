@@ -56,6 +56,7 @@ class Waits(TreeEditor):
         r"|new Promise\(.*setTimeout\(\w+, ([\w *]+)\)\W*);?"
     )
     binding = r"(?:const|let) (\w+) = (.+?);?"
+    polled = r"while \((.+) && Date\.now"
 
     @property
     def api(self) -> str:

@@ -44,6 +44,7 @@ class Waits(TreeEditor):
     syntax = PythonHooks()
     sleep = r"(?:await )?(?:\w+\.)?sleep\([^()]*\)"
     binding = r"(\w+) = (.+)"
+    polled, either = r"while (.+) and time\.monotonic", " or "
 
     def finished(self, source: Text) -> bytes:
         content = source.changed()
