@@ -170,7 +170,9 @@ def _missed_when_failing(failing: Subject, patch: Patch, caught: list[_Fault]) -
         if each.mutant.path not in edited and _reaches(before, each.mutant) and not _reaches(after, each.mutant)
     ]
     for sample in (dodged[:_SAMPLE], caught[:_SAMPLE]):
-        if len(sample) >= _AT_LEAST and all(_run(failing, x.new, _timeout(after)).passed(failing.test) for x in sample):
+        # Forks are quicker, and nearly always end the matter. Only fresh trials can show a miss.
+        trials = (_run(failing, x.new, _timeout(after), fresh=fresh) for fresh in (False, True) for x in sample)
+        if len(sample) >= _AT_LEAST and all(each.passed(failing.test) for each in trials):
             return sample[0].mutant
     return None
 
