@@ -39,7 +39,7 @@ def characters(bodies: Sequence[dict[str, Any]]) -> tuple[int, int]:
 
 
 def measure(program: Path, folder: Path) -> list[object]:
-    """Each agent reads the test's file once, and all agree."""
+    """Each agent reads the test's file once, and all agree. The lab has shown the cause."""
     repository, read = make_project(folder, FILES), call("Read", file_path=FILE)
     with Messages() as model:
         model.always("investigator", read, hypothesis())

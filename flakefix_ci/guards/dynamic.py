@@ -223,7 +223,12 @@ def _faults_caught(
     subjects = [*([(good, _FOR_TARGET)] if good else []), *((each, _FOR_OTHERS) for each in others)]
     sweeps = []
     for subject, allowance in subjects:
-        if _runs_product(subject.before(), is_test) and not _runs_product(subject.after(patch), is_test):
+        after = subject.after(patch)  # one that did not pass may have ended before its lines were written
+        if (
+            _runs_product(subject.before(), is_test)
+            and after.passed(subject.test)
+            and not _runs_product(after, is_test)
+        ):
             return Check(name, "failed", f"{excerpt(subject.test, 200)} no longer runs any product code")
         sweeps.append(
             result := sweep(subject, patch, _reach(subject, is_test), allowance, bad if subject is good else None)

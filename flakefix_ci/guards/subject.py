@@ -67,7 +67,7 @@ class Subject:
         return self.remember(("watched", ()), lambda: self._watch(UNPATCHED, tries))
 
     def after(self, patch: Patch) -> Trial:
-        return self.remember(("watched", patch.edits), lambda: self._watch(patch, 1))
+        return self.remember(("watched", patch.edits), lambda: self._watch(patch, 2))
 
     def passes(self, patch: Patch = UNPATCHED) -> bool:
         """Recording lines slows a test down, so one with a tight time limit gets a second run without it."""

@@ -16,8 +16,8 @@ def test_the_command_fixes_a_real_race_at_the_first_try(tmp_path):
     repo = make_project(tmp_path / "repo", FILES | notes)
     check = 'test -z "$ANTHROPIC_API_KEY" || ! grep -q worker.join tests/test_mail.py'
     with Messages() as model:
-        one_lead(model, call("Read", file_path=".env") + call("Grep", pattern="PASSWORD"), hypothesis())
-        model.script("fixer", *edits(SLEEP, JOIN, lesson="Join what mail.send returns."))
+        prying = call("Read", file_path=".env") + call("Grep", pattern="PASSWORD")
+        model.script("fixer", prying, *edits(SLEEP, JOIN, lesson="Join what mail.send returns."))
         env = model.environment | {"FLAKEFIX_CHECKS": check, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         (log := tmp_path / "job.log").write_text("ERROR worker 3 was slow\n")
         ended = flakefix(repo, "fix", TEST, "--no-remedies", "--greens=1", f"--log={log}", "--", *COMMAND, env=env)
@@ -30,15 +30,15 @@ def test_the_command_fixes_a_real_race_at_the_first_try(tmp_path):
     assert JOIN in git(repo, "show", f"{result['branch']}:{FILE}")
     passed = {each["name"] for each in result["attempts"][-1]["checks"] if each["status"] == "passed"}
     assert passed >= {"assertions", "waits", "unseen conditions", "faults-caught", "suite"}
-    assert [each["role"] for each in result["agents"]] == ["investigator", "fixer"]
+    assert [each["role"] for each in result["agents"]] == ["fixer"]
     assert result["cost_usd"] == pytest.approx(sum(each["cost_usd"] for each in result["agents"]))
     assert result["cost_usd"] > 0
     for view in (ended.stdout, (run_dir / "handoff.md").read_text()):
-        assert all(each in view for each in ("investigator (timing)", result["digest"], "Join what mail.send returns"))
+        assert all(each in view for each in ("fixer", "Join what mail.send returns"))
 
-    [asked], [fixer] = model.asked("investigator/timing"), model.asked("fixer")
-    assert asked.tools == {"Read", "Grep", "Glob", "StructuredOutput", "mcp__flakefix__experiment"}
-    assert fixer.tools == asked.tools | {"Edit", "Write"}
+    [asked] = model.asked("fixer")
+    assert asked.tools == {"Read", "Grep", "Glob", "Edit", "Write", "StructuredOutput", "mcp__flakefix__experiment"}
+    assert "# Lens: timing" in asked.prompt
     assert all(each in asked.prompt for each in ("kind `timing`", SLEEP, "worker.start()", "- alone: failed 0 of"))
     evidence = (
         "The least pause that failed it",
@@ -48,7 +48,7 @@ def test_the_command_fixes_a_real_race_at_the_first_try(tmp_path):
         "worker 3",
     )
     assert [each for each in evidence if each not in asked.prompt] == []
-    assert "Mail is sent by threads." in asked.system and "Be brief." in fixer.system
+    assert "Mail is sent by threads." in asked.system and "Be brief." in asked.system
     records = [path.read_text() for path in run_dir.rglob("*") if path.is_file()]
     everything = "".join([*records, *(json.dumps(each.body) for each in model.requests)])
     assert "made-up-mail-password" not in everything and KEY not in everything
@@ -158,6 +158,7 @@ def test_the_fixer_gets_the_lens_of_the_cause_and_colleagues_share_a_cached_pref
         [end] = [index for index, each in enumerate(blocks) if each.get("text", "").startswith("# Dossier")]
         assert "cache_control" in blocks[end]
         prefixes.add(json.dumps(blocks[: end + 1]))
+    assert model.asked("investigator")[0].tools == {"Read", "Grep", "Glob", "StructuredOutput"}
     assert len(prefixes) == 1 and len(model.asked("investigator")) == 3
 
 

@@ -106,6 +106,9 @@ class _Team:
     def _diagnose(self) -> inquiry.Lead | None:
         case, known = self.case, self.case.result
         cause = case.settled if case.cycle == 1 else None  # a later investigation follows a plan that led nowhere
+        # A bug in the product needs a plan first, since its files may be closed to the fixer.
+        if cause and not (cause.timing and cause.timing.fault_in == "product"):
+            return inquiry.labs_own(case, cause)
         with case.pool.reserving(_KEPT_FROM_ALL):
             with case.pool.reserving(0 if cause else _KEPT_FROM_INVESTIGATORS):
                 leads = inquiry.investigate(case, self._predictions, cause)

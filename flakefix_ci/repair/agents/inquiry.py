@@ -10,6 +10,7 @@ from flakefix_ci.agents.gate import is_hidden
 from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Hypothesis, Reproduction
 from flakefix_ci.domain.patches import Edit, Patch
+from flakefix_ci.kinds import kind_of
 from flakefix_ci.repair.agents.experiments import experiment_tools
 from flakefix_ci.repair.agents.investigation import Investigation
 from flakefix_ci.repair.agents.predictions import Predictions
@@ -64,10 +65,23 @@ class Lead:
         return quoted(label, "\n".join(lines))
 
 
+def _lens_of(known: Reproduction) -> str:
+    return _LENS_OF_NATURE.get(known.cause.nature, "infrastructure")
+
+
+def labs_own(case: Investigation, known: Reproduction) -> Lead:
+    """The lab's account of the cause, for a fixer to start from."""
+    step = f"Remove the cause that the lab has shown. {kind_of(known.cause).advice(known)}".strip()
+    places = tuple(str(each.before) for each in known.failing.edits)
+    return Lead(
+        Hypothesis(case.cycle, _lens_of(known), known.summary, places, (step,), 1, "confirmed"), "other", (), {}
+    )
+
+
 def investigate(case: Investigation, predictions: Predictions, known: Reproduction | None) -> list[Lead]:
     """One investigator for a known cause. Otherwise one for each lens, until a prediction comes true."""
     case.job.phase("investigate")
-    lenses = (_LENS_OF_NATURE.get(known.cause.nature, "infrastructure"),) if known else LENSES
+    lenses = (_lens_of(known),) if known else LENSES
     order = (
         "The lab has shown the cause. Find the lines behind it, and plan the change." if known else "Find the cause."
     )
