@@ -431,3 +431,8 @@ def test_a_dropped_promise_is_awaited():
     source = b"test('TestIt', async () => {\n  oven.start();\n  await sleep(5);\n  assert(oven.hot);\n});\n"
     patched = next(remedies("early check", "a.test.js", source, 4, product=b"class Oven { async start() {} }"))
     assert patched == "test('TestIt', async () => {\n  await oven.start();\n  assert(oven.hot);\n});\n"
+
+
+def test_a_promise_that_the_test_listens_to_is_awaited():
+    source = "test('TestIt', async () => {\n  baked.then(serve);\n  await sleep(5);\n  assert(oven.hot);\n});\n"
+    assert next(remedies("early check", "a.test.js", source.encode(), 4)) == source.replace("sleep(5)", "baked")

@@ -154,7 +154,7 @@ class Waits(TreeEditor):
                     yield self.patch(source, "finish-work", f"Wait for {owner} to {method} in {self.test_name}")
 
     def _await_calls(self, check: Statement, product: str) -> Iterator[Patch]:
-        """Those of async functions, whose promises the test drops."""
+        """Those of async functions, whose promises the test drops; or a promise that it only listens to."""
         source = self.open(check.path)
         if not (node := self.statement_at(source, check.line)) or not node.parent:
             return
@@ -162,6 +162,12 @@ class Waits(TreeEditor):
             call = re.match(r"(?:\w+\.)*(\w+)\(", text(each))
             if call and re.search(rf"\basync (function )?{call[1]}\(|\b{call[1]}(:| =) async\b", product):
                 source.insert(each.start_byte, "await ")
+        earlier = source.content[node.parent.start_byte : node.start_byte].decode(errors="replace")
+        for name in dict.fromkeys(re.findall(r"(?m)^\s*(\w+)\.then\(", earlier)):
+            kept = self.open(check.path)
+            self.put_before(kept, node, [f"await {name};"], in_place_of=self.sleep_before(node)[0])
+            self.allow_waiting(kept, self.function_around(node))
+            yield self.patch(kept, "finish-work", f"Await {name} in {self.test_name}")
         if source.changes:
             if sleep := self.sleep_before(node)[0]:
                 source.replace_lines(sleep)
