@@ -77,7 +77,11 @@ def plan(refresh: bool, wants_json: bool, **flags: Any) -> None:
         project.journal.subscribe(progress)
         made = project.plan(refresh=refresh)
     document = redact_data(made.as_json())
-    click.echo(json.dumps(document, indent=2) if wants_json else yaml.safe_dump(document, sort_keys=False).rstrip())
+    click.echo(
+        json.dumps(document, indent=2)
+        if wants_json
+        else yaml.safe_dump(document, sort_keys=False, allow_unicode=True).rstrip()
+    )
     if not made.flows:
         click.echo(printable(f"Incomplete. {made.problem or 'The plan has no flows.'}"), err=True)
         raise click.exceptions.Exit(1)
