@@ -87,6 +87,28 @@ CASES = {
         !    assert log.read_text() == "done"
         """,
     ),
+    "go waits for both results": (
+        "early check",
+        "oven_test.go",
+        """
+         package oven
+         import "time"
+         func TestIt(t *testing.T) {
+        -\ttime.Sleep(time.Millisecond)
+        +\tdeadline := time.Now().Add(10 * time.Second)
+        +\tfor (top.Heat() != 1 || low.Heat() != 2) && time.Now().Before(deadline) {
+        +\t\ttime.Sleep(10 * time.Millisecond)
+        +\t}
+         \tif top.Heat() != 1 {
+         \t\tt.Fatal("cold")
+         \t}
+        !\tif low.Heat() != 2 {
+         \t\tt.Fatal("cold")
+         \t}
+         \treturn
+         }
+        """,
+    ),
     "go waits with testify": (
         "early check",
         "oven_test.go",

@@ -181,21 +181,26 @@ class TreeEditor(Editor):
         while following and (following.is_extra or (ways := list(self.waits(original, following, between)))):
             later += [] if following.is_extra else [ways]
             following = following.next_named_sibling
-        # A later check may need a later result.
-        for lines in (*self._joined(own, later), *own, *(later[-1] if later else ())):
+        earlier_ways = [way for each in between if not each.is_extra for way in self.waits(original, each, between)]
+        every = [*earlier_ways, *own, *(way for ways in later for way in ways)]
+        # Another check may need another result.
+        for lines in (*self._joined(own, every), *own, *(later[-1] if later else ())):
             source = self.open(check.path)
             self.put_before(source, (*between, node)[0], lines, in_place_of=sleep)
             self.allow_waiting(source, self.function_around(node))
             yield self.patch(source, "wait-until", f"Wait for the result in {self.test_name}")
 
-    def _joined(self, own: Sequence[Sequence[str]], later: Sequence[Sequence[Sequence[str]]]) -> Iterator[list[str]]:
-        """One loop for the check and for those after it that read alike, as a check of each of two results does."""
-        found = (re.search(self.polled, "\n".join(way)) for ways in (own, *later) for way in ways)
-        if not (self.polled and own and (loops := list(filter(None, found)))):
-            return
-        alike = [each[1] for each in loops if re.sub(r"\w+", "", each[1]) == re.sub(r"\w+", "", loops[0][1])]
-        if len(alike := list(dict.fromkeys(alike))) > 1 and len(joined := self.either.join(alike)) <= _WIDEST_CONDITION:
-            yield loops[0].string.replace(loops[0][1], f"({joined})", 1).split("\n")
+    def _joined(self, own: Sequence[Sequence[str]], every: Sequence[Sequence[str]]) -> Iterator[list[str]]:
+        """One loop for the check and for its neighbours that read alike, as the checks of two results do."""
+
+        def loops(ways: Sequence[Sequence[str]]) -> list[re.Match[str]]:
+            return [found for way in ways if self.polled and (found := re.search(self.polled, "\n".join(way)))]
+
+        for loop in loops(own)[:1]:
+            shape = re.sub(r"\w+", "", loop[1])
+            alike = list(dict.fromkeys(each[1] for each in loops(every) if re.sub(r"\w+", "", each[1]) == shape))
+            if len(alike) > 1 and len(joined := self.either.join(alike)) <= _WIDEST_CONDITION:
+                yield loop.string.replace(loop[1], f"({joined})", 1).split("\n")
 
     def _feeds(self, statement: Node, check: Node) -> bool:
         found = re.fullmatch(self.binding, text(statement), re.DOTALL)

@@ -25,6 +25,8 @@ class JvmEditor(TreeEditor):
 
     def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
         java = source.path.endswith(".java")
+        if not re.search(r"assert|verify|should", text(check)):
+            return
         if re.search(rb"import (static )?org\.awaitility\.Awaitility\.(await|\*)", source.content):
             code = self.inlined(text(check), between).rstrip(";")
             yield [f"await().untilAsserted(() -> {code});" if java else f"await().untilAsserted {{ {code} }}"]

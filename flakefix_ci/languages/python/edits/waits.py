@@ -202,6 +202,8 @@ def _pending(check: Node) -> Iterator[str]:
 
 
 def _comparison(check: Node) -> tuple[Node, str, Node | None] | None:
+    if not check.named_children:  # such as `pass`
+        return None
     claim = check.named_children[0]
     if check.type == "assert_statement":
         operator = " ".join(text(each) for each in claim.children_by_field_name("operators"))
