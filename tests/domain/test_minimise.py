@@ -71,3 +71,9 @@ def test_halving_finds_a_lone_item_for_less_than_the_cost_of_all(data, costs):
 @given(st.sets(st.integers(0, 99), min_size=1))
 def test_halving_at_equal_cost_names_the_last_of_several(culprits):
     assert halve(range(100), lambda items: not culprits.isdisjoint(items), lambda _: 0) == max(culprits)
+
+
+def test_modules_that_were_reloaded_together_are_put_back_together():
+    api, helpers = (Leak(name, "reload", name, "changed") for name in ("api", "helpers"))
+    leaks = [api, helpers, Leak("other", "env", "other", "changed")]
+    assert set(narrow(leaks, lambda undone: api in undone)) == {api, helpers}

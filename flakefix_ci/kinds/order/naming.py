@@ -73,7 +73,11 @@ def narrow(leaks: list[Leak], flips: Callable[[Sequence[Leak]], bool], *, thorou
     ranked = sorted(leaks, key=_awkwardness)
     for group in _groups(ranked, thorough):
         if flips(group):
-            return tuple(reversed(minimise(group[::-1], flips)))
+            fewest = tuple(reversed(minimise(group[::-1], flips)))
+            # Modules that were reloaded together hold each other's classes. To put back just one would split them.
+            reloads = [leak for leak in ranked if leak.kind == "reload"]
+            whole = tuple(dict.fromkeys((*fewest, *reloads))) if set(reloads) & set(fewest) else fewest
+            return whole if whole != fewest and flips(whole) else fewest
     return ()
 
 
