@@ -70,9 +70,17 @@ class Mirror:
         for path in sorted({path for path, _ in wanted.items() ^ self._wanted.items()}):
             if all(_is_real_folder(self._full(parent)) for parent in parents(path)):
                 remove(self._full(path))
+                self._drop_bytecode(path)
                 if path in wanted:
                     self._make(path, wanted[path])
         self._wanted = wanted
+
+    def _drop_bytecode(self, path: str) -> None:
+        source = Path(self._full(path))
+        if source.suffix == ".py" and _is_real_folder(cache := str(source.with_name(_BYTECODE))):
+            for name in os.listdir(cache):
+                if name.startswith(f"{source.stem}."):
+                    remove(f"{cache}/{name}")
 
     def is_clean(self) -> bool:
         intact: set[str] = set()

@@ -1,7 +1,9 @@
 """Changed code does nothing outside the scratch copy that the untouched tests do not."""
 
+import py_compile
 import shutil
 import sqlite3
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -76,6 +78,15 @@ def test_the_reset_command_never_runs_changed_code(tmp_path):
     with open_lab(tmp_path, files, reset=reset) as lab:
         assert lab.bench.run(Condition(), lab.edit("notes.py", "1", "2")).passed(lab.id("test_a"))
     assert set((tmp_path / "seen").read_text().splitlines()) == {"LIMIT = 1"}
+
+
+def test_a_patch_laid_on_after_a_reset_outdates_the_old_bytecode(tmp_path):
+    with open_lab(tmp_path, {"notes.py": "LIMIT = 1\n"}) as lab:
+        sandbox = lab.bench.sandbox
+        sandbox.reset()
+        bytecode = Path(py_compile.compile(sandbox.root / "notes.py"))
+        sandbox.overlay(lab.edit("notes.py", "1", "2"))
+        assert not bytecode.exists()
 
 
 def test_a_patch_may_use_the_tests_database_but_no_other_on_that_server(tmp_path, monkeypatch):
