@@ -9,6 +9,7 @@ from flakefix_ci.domain.findings import Check, Reproduction
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Bench
 from flakefix_ci.domain.rules import Tracked, excerpt
+from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.domain.trials import Trial
 from flakefix_ci.guards.allowlist import Allowlist
 from flakefix_ci.guards.concurrency import still_concurrent
@@ -223,12 +224,9 @@ def _faults_caught(
     subjects = [*([(good, _FOR_TARGET)] if good else []), *((each, _FOR_OTHERS) for each in others)]
     sweeps = []
     for subject, allowance in subjects:
-        after = subject.after(patch)  # one that did not pass may have ended before its lines were written
-        if (
-            _runs_product(subject.before(), is_test)
-            and after.passed(subject.test)
-            and not _runs_product(after, is_test)
-        ):
+        after = subject.after(patch)
+        recorded = after.passed(subject.test) and not after.failed(OUTSIDE)  # a process that dies writes no lines
+        if recorded and _runs_product(subject.before(), is_test) and not _runs_product(after, is_test):
             return Check(name, "failed", f"{excerpt(subject.test, 200)} no longer runs any product code")
         sweeps.append(
             result := sweep(subject, patch, _reach(subject, is_test), allowance, bad if subject is good else None)
