@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import urljoin
 
 from flakefix_ci.config import Qa
 from flakefix_ci.qa.findings import Step
@@ -15,12 +16,14 @@ _PLACES = {0: "first", 1: "second", 2: "third", -1: "last", -2: "last but one"}
 
 def instructions(steps: Iterable[Step], qa: Qa, *, signed_in: bool) -> list[str]:
     """From the app's start."""
-    first = [f"Start the app with: {qa.start}"] if qa.start else []
+    port = "" if qa.url else " on port 8000 of this machine"
+    first = [f"Start the app{port}: {'' if qa.url else 'export PORT=8000; '}{qa.start}"] if qa.start else []
+    first = [f"{each} (with QA_PASSWORD set to the account's password)" for each in first] if qa.login.path else first
     first += [f"Restore its data with: {qa.reset}"] if qa.reset else []
-    home = qa.url or "the app's first page"
+    home = qa.url or "http://127.0.0.1:8000/"
     if signed_in and qa.login.path:
         user = f" as {qa.login.user}" if qa.login.user else ""
-        first += [f"Open {qa.login.path}{f' of {qa.url}' if qa.url else ''} in a private window, and sign in{user}"]
+        first += [f"Open {urljoin(home, qa.login.path)} in a private window, and sign in{user}"]
     else:
         first += [f"Open {home} in a private window"]
     return [*first, *map(describe, steps)]

@@ -94,7 +94,7 @@ def _the_finding_is_confirmed(run):
     assert (finding["confirmed"], finding["seen"], finding["attempts"]) == (True, 2, 2)
     assert (finding["route"], finding["check"]) == ("/api/summary", "total-matches-api")
     assert finding["instructions"][2:4] == [
-        "Open / in a private window, and sign in as qa@example.com",
+        "Open http://127.0.0.1:8000/ in a private window, and sign in as qa@example.com",
         'Type "Lunch qatest" into the "Title" field',
     ]
     assert finding["instructions"][-1] == (

@@ -122,6 +122,8 @@ class _Experiments:
         for each in trial.condition.edits:
             if each.before not in paused:
                 yield f"The pause at {each.before} had no effect: that pass of the statement never came."
-        yield from (f"{each.before} was never reached." for each in logpoints if each.before not in reached)
+        for place in {each.before for each in logpoints} - {x.statement for x in trial.events if x.mark == "logged"}:
+            why = "the run ended during its pause, and values are read after it" if place in reached else "it never ran"
+            yield f"Nothing was logged at {place}: {why}."
         recording = Recording(trial.events, self._bench.inventory.by_id[test].file)
         yield quoted("the order of events", timeline(recording), 12_000)

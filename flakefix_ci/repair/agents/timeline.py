@@ -13,6 +13,7 @@ _MARKS = {"interrupted": "PAUSED before", "continued": "RESUMED at", "reached": 
 def timeline(run: Recording) -> str:
     """Every event around the first pause or value, and at the end. Of the rest, the first and last values."""
     events = [x for x in run.events if x.mark != "suspended" and not (x.mark == "reached" and x.statement.yields)]
+    events.sort(key=lambda each: each.seconds)
     first = next((index for index, each in enumerate(events) if each.mark != "reached"), 0)
     resumed = next((index for index, each in enumerate(events) if each.mark == "continued"), first)
     chosen = {*range(first - _BEFORE, first + _AFTER), *range(resumed, resumed + _AT_THE_END)}
