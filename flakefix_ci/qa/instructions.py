@@ -16,9 +16,7 @@ _PLACES = {0: "first", 1: "second", 2: "third", -1: "last", -2: "last but one"}
 
 def instructions(steps: Iterable[Step], qa: Qa, *, signed_in: bool) -> list[str]:
     """From the app's start."""
-    port = "" if qa.url else " on port 8000 of this machine"
-    first = [f"Start the app{port}: {'' if qa.url else 'export PORT=8000; '}{qa.start}"] if qa.start else []
-    first = [f"{each} (with QA_PASSWORD set to the account's password)" for each in first] if qa.login.path else first
+    first = [_start(qa)] if qa.start else []
     first += [f"Restore its data with: {qa.reset}"] if qa.reset else []
     home = qa.url or "http://127.0.0.1:8000/"
     if signed_in and qa.login.path:
@@ -27,6 +25,12 @@ def instructions(steps: Iterable[Step], qa: Qa, *, signed_in: bool) -> list[str]
     else:
         first += [f"Open {home} in a private window"]
     return [*first, *map(describe, steps)]
+
+
+def _start(qa: Qa) -> str:
+    line = f": {qa.start}" if qa.url else f" on port 8000 of this machine: export PORT=8000; {qa.start}"
+    password = " (with QA_PASSWORD set to the account's password)" if qa.login.path else ""
+    return f"Start the app{line}{password}"
 
 
 def by_hand(text: str) -> str:

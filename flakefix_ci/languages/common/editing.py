@@ -177,10 +177,7 @@ class TreeEditor(Editor):
         if not sleep:  # what is read just before the check is a part of it
             while (earlier := (between[0] if between else node).prev_named_sibling) and self._feeds(earlier, node):
                 between.insert(0, earlier)
-        own, later, following = list(self.waits(original, node, between)), [], node.next_named_sibling
-        while following and (following.is_extra or (ways := list(self.waits(original, following, between)))):
-            later += [] if following.is_extra else [ways]
-            following = following.next_named_sibling
+        own, later = list(self.waits(original, node, between)), list(self._later_waits(original, node, between))
         earlier_ways = [way for each in between if not each.is_extra for way in self.waits(original, each, between)]
         every = [*earlier_ways, *own, *(way for ways in later for way in ways)]
         # Another check may need another result.
@@ -189,6 +186,17 @@ class TreeEditor(Editor):
             self.put_before(source, (*between, node)[0], lines, in_place_of=sleep)
             self.allow_waiting(source, self.function_around(node))
             yield self.patch(source, "wait-until", f"Wait for the result in {self.test_name}")
+
+    def _later_waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[list[Sequence[str]]]:
+        """The ways to wait for each of the checks that directly follow this one."""
+        node = check
+        while following := node.next_named_sibling:
+            node = following
+            if node.is_extra:
+                continue
+            if not (ways := list(self.waits(source, node, between))):
+                return
+            yield ways
 
     def _joined(self, own: Sequence[Sequence[str]], every: Sequence[Sequence[str]]) -> Iterator[list[str]]:
         """One loop for the check and for its neighbours that read alike, as the checks of two results do."""
