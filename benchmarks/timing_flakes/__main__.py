@@ -29,6 +29,7 @@ def main() -> int:
     side.add_argument("--lay-only", action="store_true", help="only lay the cases out, and check that each test passes")
     side.add_argument("--no-peer", action="store_true", help="run only flakefix")
     side.add_argument("--peer-only", action="store_true", help="run only the reruns under load")
+    side.add_argument("--fix", action="store_true", help="run only `fix --no-agents`, and print each verified patch")
     options = parser.parse_args()
     try:
         cases = select(options.only)
@@ -46,7 +47,10 @@ def main() -> int:
     else:
         with ThreadPoolExecutor(options.jobs) as pool:
             rows = list(pool.map(attempt, cases))
-    print(table.laid_out(rows) if options.lay_only else f"{table.by_case(rows)}\n\n{table.shares(rows)}")
+    if options.lay_only:
+        print(table.laid_out(rows))
+    else:
+        print(table.by_case(rows), table.repairs(rows) if options.fix else table.shares(rows), sep="\n\n")
     print(f"Repositories and results are in {FOLDER}.", file=sys.stderr)
     return int(any(row.problem or (row.search and row.search.outcome == "no-result") for row in rows))
 
@@ -65,8 +69,11 @@ def _attempt(options: argparse.Namespace, cores: SimpleQueue[int], case: Case) -
     core = cores.get()
     try:
         project = lay_out(case, check=options.lay_only)
-        search = None if options.lay_only or options.peer_only else measure.search(project, options.budget)
-        reruns = None if options.lay_only or options.no_peer else measure.rerun(project, options.budget, core)
+        search = reruns = None
+        if not (options.lay_only or options.peer_only):
+            search = measure.search(project, options.budget, fix=options.fix)
+        if not (options.lay_only or options.no_peer or options.fix):
+            reruns = measure.rerun(project, options.budget, core)
         row = Row(case, search, reruns)
     except BenchmarkError as error:
         row = Row(case, problem=str(error))

@@ -1,4 +1,4 @@
-"""The two sides: `flakefix reproduce`, and plain reruns under CPU load."""
+"""The two sides: flakefix, and plain reruns under CPU load."""
 
 import json
 import re
@@ -12,6 +12,8 @@ from benchmarks.real_flakes.measure import FLAKEFIX
 from benchmarks.timing_flakes.layout import RUN_SECONDS, Project, passed
 
 BUSY_PROCESSES = 3
+REPAIR_SECONDS = 1800
+"""The budget limits only the search, and not the remedies or their proofs."""
 # They share the test's session, since Linux may divide a core between sessions first. They end when the test does.
 _UNDER_LOAD = "while kill -0 $$ 2>/dev/null; do :; done & " * BUSY_PROCESSES + 'exec "$@"'
 _FAILED = re.compile(r"\b1 (failed|error)|^--- FAIL: |^panic: |^1 example, 1 failure$", re.MULTILINE)
@@ -25,6 +27,8 @@ class Search:
     kind: str = ""
     sites: Sequence[object] = ()
     slack_ms: float | None = None
+    patch: str = ""
+    """The diff that `fix` verified."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,21 @@ class Reruns:
     """Runs in which the runner reported neither a pass nor a failure. They are not among `runs`."""
 
 
-def search(project: Project, budget: int) -> Search:
-    """Leaves command.txt, result.json, progress.txt and runs/ in the project's folder."""
+def search(project: Project, budget: int, *, fix: bool = False) -> Search:
+    """Runs `reproduce` or `fix`. Leaves command.txt, result.json, progress.txt and runs/ in the project's folder."""
     case, runs = project.case, project.folder / "runs"
     shutil.rmtree(runs, ignore_errors=True)
     flags = ["--budget", f"{budget}s", "--runs-dir", str(runs), "--json"]
-    command = [str(FLAKEFIX), "reproduce", case.test, *flags, "--", *shlex.split(case.command)]
+    command = [
+        str(FLAKEFIX),
+        *(["fix", "--no-agents"] if fix else ["reproduce"]),
+        case.test,
+        *flags,
+        "--",
+        *shlex.split(case.command),
+    ]
     (project.folder / "command.txt").write_text(shlex.join(command) + "\n")
-    run = project.run(command, 2 * budget + RUN_SECONDS)
+    run = project.run(command, 2 * budget + RUN_SECONDS + (REPAIR_SECONDS if fix else 0))
     (project.folder / "result.json").write_text(run.stdout)
     (project.folder / "progress.txt").write_text(run.stderr)
     try:
@@ -50,7 +61,10 @@ def search(project: Project, budget: int) -> Search:
         outcome, found = result["outcome"], result.get("reproduction") or {}
     except (ValueError, KeyError, TypeError):
         return Search("no-result", run.seconds)
-    return Search(outcome, run.seconds, found.get("kind", ""), found.get("sites") or (), found.get("slack_ms"))
+    patch = result["attempts"][-1]["diff"] if outcome == "verified" else ""
+    sites = found.get("sites") or ()
+    outcome = f"{outcome}, as a draft" if result.get("draft") else outcome
+    return Search(outcome, run.seconds, found.get("kind", ""), sites, found.get("slack_ms"), patch)
 
 
 def rerun(project: Project, budget: int, core: int) -> Reruns:

@@ -41,6 +41,13 @@ def shares(rows: Sequence[Row]) -> str:
     return markdown(("Total", "Cases", "Share"), lines)
 
 
+def repairs(rows: Sequence[Row]) -> str:
+    """Each verified patch, and their count."""
+    patches = [(row.case.id, row.search.patch) for row in rows if row.search and row.search.patch]
+    diffs = (f"### {name}\n\n```diff\n{diff}```" for name, diff in patches)
+    return "\n\n".join((*diffs, f"Verified: {len(patches)} of {len(rows)}."))
+
+
 def _line(row: Row) -> Sequence[object]:
     searched: Sequence[object] = [""] * 5
     if found := row.search:

@@ -23,6 +23,7 @@ class Context:
     """One quick trial under the failing condition, for remedies that search."""
     is_test: Callable[[str], bool] = lambda _: False
     """A test's file may be out of reach too, as when git ignores it."""
+    files: Iterable[str] = ()
 
     @property
     def reproduction(self) -> Reproduction:
@@ -98,6 +99,10 @@ class Editor:
 
     def serialise(self, late: Statement) -> Iterable[Patch]:
         """In product code: make one step of the steps around that statement."""
+        return ()
+
+    def hold_work(self, check: Statement) -> Iterable[Patch]:
+        """Where a sleep stands in for slow work, keep that work from ending until the check is over."""
         return ()
 
     def use_fake_timers(self) -> Iterable[Patch]:

@@ -108,6 +108,8 @@ class Timing:
     """The test's statement that comes too early."""
     passing: tuple[Step, ...] = ()
     failing: tuple[Step, ...] = ()
+    caller: Statement | None = None
+    """If the check stands in a helper, the test's statement that called it."""
 
     @property
     def fault_in(self) -> Literal["test", "product"] | None:

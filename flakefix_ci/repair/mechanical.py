@@ -71,6 +71,7 @@ class _Remedies:
             job.bench.read,
             editable=lambda path: job.allowlist.refusal(path) is None,
             is_test=job.allowlist.is_test,
+            files=job.bench.files,
             cures=lambda patch: self._passes(diagnosis.reproduction.failing, patch),
         ).on(beneath)
         second_best = []

@@ -44,6 +44,187 @@ CASES = {
          }
         """,  # noqa: E501
     ),
+    "go waits for what a helper checks": (
+        "early check",
+        "oven_test.go",
+        """
+         package oven
+         import (
+         \t"os"
+         \t"testing"
+         \t"time"
+         )
+         func TestIt(t *testing.T) {
+         \tBake("tray")
+        -\t<-time.After(time.Millisecond)
+        +\tfor deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+        +\t\tif _, err := os.Stat("tray/loaf"); err == nil {
+        +\t\t\tbreak
+        +\t\t}
+        +\t}
+        !\texists(t, "tray/loaf")
+         }
+         func exists(t *testing.T, path string) {
+         \tt.Helper()
+         \tinfo, err := os.Stat(path)
+         \tensure(t, err == nil, info)
+         }
+         func ensure(t *testing.T, ok bool, seen interface{}) {
+         \tif !ok {
+         \t\tt.Fatal(seen)
+         \t}
+         }
+        """,  # noqa: E501
+    ),
+    "python waits for what a helper checks": (
+        "early check",
+        "test_oven.py",
+        """
+         import time
+         def assert_hot(appliance, least):
+             heat = appliance.heat
+             assert heat >= least, "heat"
+         def TestIt(oven):
+             oven.start()
+        -    time.sleep(0.1)
+        +    deadline = time.monotonic() + 10
+        +    while oven.heat < 200 and time.monotonic() < deadline:
+        +        time.sleep(0.01)
+        !    assert_hot(oven, least=200)
+        """,
+    ),
+    "ruby waits for what a helper checks": (
+        "early check",
+        "oven_spec.rb",
+        """
+         def expect_heat(degrees)
+           expect(oven.heat).to eq(degrees)
+         end
+         it "TestIt" do
+           oven.start
+        -  sleep 0.1
+        +  deadline = Time.now + 10
+        +  sleep 0.01 until oven.heat == 200 || Time.now > deadline
+        !  expect_heat(200)
+         end
+        """,
+    ),
+    "java waits for what a helper checks": (
+        "early check",
+        "OvenTest.java",
+        """
+         class OvenTest {
+           @Test
+           void TestIt() throws Exception {
+        -    Thread.sleep(5);
+        +    long deadline = System.currentTimeMillis() + 10_000;
+        +    while (oven.heat() != 200 && System.currentTimeMillis() < deadline) {
+        +      Thread.sleep(10);
+        +    }
+        !    checkHeat(oven, 200);
+           }
+           void checkHeat(Oven appliance, int degrees) {
+             assertEquals(degrees, appliance.heat());
+           }
+         }
+        """,
+    ),
+    "vitest repeats a helper that checks": (
+        "early check",
+        "oven.test.js",
+        """
+         import { test, vi } from 'vitest';
+         test('TestIt', async () => {
+           oven.start();
+        -  await sleep(25);
+        +  await vi.waitFor(() => expectHot(oven), { timeout: 4000 });
+        !  expectHot(oven);
+         });
+        """,
+    ),
+    "ruby joins its thread": (
+        "early check",
+        "oven_spec.rb",
+        """
+         it "TestIt" do
+           baker = Thread.new { oven.start }
+        -  sleep 0.1
+        +  baker.join(10)
+        !  expect(oven).to be_hot
+         end
+        """,
+    ),
+    "java waits for a future that fails": (
+        "early check",
+        "OvenTest.java",
+        """
+         import static org.junit.jupiter.api.Assertions.assertFalse;
+        +import static org.junit.jupiter.api.Assertions.assertThrows;
+         import static org.junit.jupiter.api.Assertions.assertTrue;
+         import java.util.concurrent.CompletableFuture;
+        +import java.util.concurrent.ExecutionException;
+        +import java.util.concurrent.TimeUnit;
+         class OvenTest {
+           @Test
+           void TestIt() {
+             CompletableFuture<Loaf> burnt = oven.bake(900);
+        +    assertThrows(ExecutionException.class, () -> burnt.get(10, TimeUnit.SECONDS));
+        !    assertTrue(burnt.isCompletedExceptionally());
+           }
+         }
+        """,
+    ),
+    "java waits for a future": (
+        "early check",
+        "OvenTest.java",
+        """
+         import static java.util.concurrent.TimeUnit.SECONDS;
+         class OvenTest {
+           @Test
+        -  void TestIt() throws InterruptedException {
+        +  void TestIt() throws Exception {
+             var baking = pool.submit(oven::start);
+        -    Thread.sleep(5);
+        +    baking.get(10, SECONDS);
+        !    assertTrue(oven.isHot());
+           }
+         }
+        """,
+    ),
+    "python holds a task that must time out": (
+        "hurry",
+        "test_oven.py",
+        """
+         import asyncio
+         async def TestIt(oven):
+             task = None
+        +    release = asyncio.Event()
+             async def bake():
+                 nonlocal task
+        -        task = asyncio.create_task(asyncio.sleep(0.2))
+        +        task = asyncio.create_task(asyncio.wait_for(release.wait(), 10))
+                 assert task
+                 await task
+        !    with pytest.raises(TimeoutError):
+                 await oven.run(bake, limit=0.1)
+        +    release.set()
+        """,
+    ),
+    "python holds a thread that must still run": (
+        "hurry",
+        "test_oven.py",
+        """
+        -import time
+        +import threading
+         def TestIt(oven):
+        +    release = threading.Event()
+        +
+        -    oven.start(lambda: time.sleep(0.2))
+        +    oven.start(lambda: release.wait(10))
+        !    assert not oven.is_free
+        +    release.set()
+        """,
+    ),
     "node's assert gets a wait": (
         "early check",
         "oven.test.js",
@@ -402,7 +583,7 @@ CASES = {
 }
 
 
-def remedies(what, path, source, line, error="Error", product=b""):
+def remedies(what, path, source, line, error="Error", product=b"", beside=None):
     case, kind = Case("it", path, ("TestIt",)), what if what in CAUSES else "timing"
     late = Statement(path if what == "race" else "product", "", "", line=line)
     failing = Condition(("it",), edits=(Interruption(late, 1),)).given(BUSY_PORTS, (8765,) * (what == "resource"))
@@ -410,12 +591,13 @@ def remedies(what, path, source, line, error="Error", product=b""):
     failure = Execution("it", "failed", 0, Signature(error, path), line=line)
     found = Reproduction("it", CAUSES[kind], failing, None, failure, Tally(3, 3), ("it",), timing=timing)
     inventory = Inventory((case,), packages=frozenset({"vitest" if b"vitest" in source else "jest"}))
-    read = {"product": product, path: source}.get
-    allowlist = Allowlist([path])
-    for patch in propose(Context(Diagnosis(found), inventory, read, bool, bool, allowlist.is_test)):
+    tests = {path: source, **(beside or {})}
+    read = {"product": product, **tests}.get
+    allowlist = Allowlist(list(tests))
+    for patch in propose(Context(Diagnosis(found), inventory, read, bool, bool, allowlist.is_test, tests)):
         checks = inspect_patch(patch, allowlist=allowlist, read=read, target=case, nature=CAUSES[kind].nature)
         assert [check for check in checks if check.status != "passed"] == []
-        yield patch.edits[0].after.decode()
+        yield "".join(edit.after.decode() for edit in patch.edits)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"], ids=["LF", "CRLF"])
@@ -458,3 +640,55 @@ def test_a_dropped_promise_is_awaited():
 def test_a_promise_that_the_test_listens_to_is_awaited():
     source = "test('TestIt', async () => {\n  baked.then(serve);\n  await sleep(5);\n  assert(oven.hot);\n});\n"
     assert next(remedies("early check", "a.test.js", source.encode(), 4)) == source.replace("sleep(5)", "baked")
+
+
+def test_go_closes_an_object_whose_close_waits_for_its_work():
+    source = (
+        'package oven\nimport (\n\t"testing"\n\t"time"\n)\nfunc TestIt(t *testing.T) {\n\toven := New()\n'
+        "\tdefer oven.Close()\n\toven.Bake()\n\ttime.Sleep(5)\n\tif !oven.hot {\n\t\tt.Fail()\n\t}\n}\n"
+    )
+    product = "func New() *Oven {\n}\nfunc (o *Oven) Close() {\n\tclose(o.queue)\n\t<-o.done\n}\n"
+
+    def first(product):
+        return next(remedies("early check", "a_test.go", source.encode(), 11, product=product.encode()))
+
+    assert "\toven := New()\n\toven.Bake()\n\toven.Close()\n\tif " in first(product)
+    assert "defer oven.Close()" in first(product.replace("\t<-o.done\n", ""))
+
+
+def test_go_waits_for_a_collector_without_emptying_it():
+    source = b"package oven\nfunc TestIt(t *testing.T) {\n\tgot := rack.take()\n\tcompare(t, got)\n}\n"
+    helpers = (
+        b'package oven\nimport "sync"\nfunc (r *Rack) take() []Loaf {\n\tr.mu.Lock()\n\tdefer r.mu.Unlock()\n'
+        b"\tall := append([]Loaf{}, r.loaves...)\n\tr.loaves = nil\n\treturn all\n}\n"
+    )
+    [both] = remedies("early check", "a_test.go", source, 4, beside={"rack_test.go": helpers})
+    assert "\track.waitForAny()\n\tgot := rack.take()\n" in both
+    assert "\t\tr.mu.Lock()\n\t\tdone := len(r.loaves) > 0\n" in both
+    assert '\t"sync"\n\t"time"\n' in both
+
+
+def test_no_wait_repeats_a_helper_that_acts():
+    source = b"def check(oven):\n    oven.open()\n    assert oven.is_hot\ndef TestIt(oven):\n    check(oven)\n"
+    assert not list(remedies("early check", "test_a.py", source, 5))
+
+
+@pytest.mark.parametrize(
+    ("path", "source", "before"),
+    [
+        ("test_a.py", "def TestIt():\n  oven = Oven()\n  oven.start()\n  assert oven.hot\n", "assert not oven.hot"),
+        (
+            "a.test.js",
+            "test('TestIt', () => {\n  const oven = make();\n  oven.start();\n  expect(oven.heat).toBe(2);\n});\n",
+            "expect(oven.heat).not.toBe(2);",
+        ),
+        (
+            "a_spec.rb",
+            "it 'TestIt' do\n  oven = Oven.new\n  oven.start\n  expect(oven).to be_hot\nend\n",
+            "expect(oven).not_to be_hot",
+        ),
+    ],
+)
+def test_the_last_resort_also_checks_the_state_before_the_work(path, source, before):
+    plain, *_, last = remedies("early check", path, source.encode(), 4)
+    assert last == plain.replace("  oven.start", f"  {before}\n  oven.start")

@@ -14,7 +14,7 @@ from flakefix_ci.domain.suites import OUTSIDE
 from flakefix_ci.domain.trials import Execution
 from flakefix_ci.kinds.timing.candidates import TIGHT
 from flakefix_ci.kinds.timing.delays import HARSH, MILD, milder, other_delays, slow_sleeps
-from flakefix_ci.kinds.timing.explanation import explained
+from flakefix_ci.kinds.timing.explanation import SLEEP, explained
 from flakefix_ci.kinds.timing.pauses import PauseSearch, is_slow
 from flakefix_ci.lab.confirmation import Confirmer
 from flakefix_ci.lab.kind import Candidate, Challenge, Clues, Explanation, Kind, varied
@@ -23,7 +23,6 @@ from flakefix_ci.lab.sweep import Sweep, Turn
 
 TIMING = Cause("timing", "race")
 _LATE = re.compile(r"time[d ]?out|deadline|refused|not (yet|ready)|never|still|waiting|\brace\b", re.IGNORECASE)
-_SLEEP = re.compile(r"\b([sS]leep|delay|setTimeout)\b")
 _REFUSED = re.compile(r"ECONNREFUSED|[Cc]onnection ?[Rr]efused")
 _ADVICE: dict[Pattern | None, str] = {
     "early removal": "Stop or await the writer before the folder is removed.",
@@ -71,7 +70,7 @@ def _pauses(clues: Clues, turn: Turn) -> list[Sweep]:
 def _keeps_time(clues: Clues) -> bool:
     """Whether the test's own text sleeps or reads a clock."""
     statements = clues.bench.hooks.own_statements(clues.book.test) if "pause" in clues.bench.abilities else ()
-    return any(each.reads_clock or _SLEEP.search(each.text) for each in statements)
+    return any(each.reads_clock or SLEEP.search(each.text) for each in statements)
 
 
 class Timing(Kind):
@@ -137,13 +136,17 @@ class Timing(Kind):
             yield from editor.freeze_clock()
         elif timing.pattern == "hurry":
             yield from editor.use_fake_timers()
+            if timing.check:
+                yield from editor.hold_work(timing.check)
         elif timing.check and timing.pattern in ("early check", "early removal"):
             removal = timing.pattern == "early removal"
-            yield from editor.finish_work(timing.check, found.failing.edits[0].before, for_good=removal)
+            checks = [timing.caller, timing.check] if timing.caller and not removal else [timing.check]
+            yield from editor.finish_work(checks[0], found.failing.edits[0].before, for_good=removal)
             if _REFUSED.search(found.failure.message):
                 yield from editor.wait_for_server()
             elif not removal:
-                yield from editor.wait_until(timing.check)
+                for check in checks:
+                    yield from editor.wait_until(check)
 
     def advice(self, found: Reproduction) -> str:
         pattern = found.timing.pattern if found.timing else None

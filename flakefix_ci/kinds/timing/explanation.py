@@ -1,6 +1,7 @@
 """What a pause that fails the test says: how much slack there is, who is at fault, and the order of events."""
 
 import contextlib
+import itertools
 import math
 import re
 import time
@@ -23,6 +24,9 @@ _BISECTIONS = 5
 _SLACK_SECONDS = 6.0
 _INSTANT = 0.002
 _MOST_STEPS = 8
+_CATCHING_UP = 1.0
+SLEEP = re.compile(r"\b([sS]leep|delay|setTimeout)\b|^<-time\.After\(")
+_NO_ERROR = re.compile(r"DID NOT RAISE|\bnot raised\b|nothing was (raised|thrown)|resolved instead of rejected")
 _REMOVAL = re.compile(r"\b(rm\w*|remove\w*|rimraf|cleanup)\b")
 _FAILS_OUTRIGHT = re.compile(r"^(raise|throw)\b|\b(Errorf?|Fatalf?|fail)\(")
 
@@ -40,10 +44,13 @@ def explained(book: Notebook, found: Reproduction, passing: Recording | None) ->
         failing = Recording(trial.events, book.bench.inventory.by_id[book.test].file)
         if book.judge(trial) == "fails" and (account := _account(failing, found.failing, found.failure)):
             pattern, why = account
+            if pattern == "race" and _only_needs_time(book, failing, found):
+                pattern, why = _early_check(failing, found.failure)
             check = _early_statement(failing, pattern, found.failure)
-            steps = (_steps(each, pause, found.failure) if each else () for each in (passing, failing))
+            good, bad = (_steps(each, pause, found.failure) if each else () for each in (passing, failing))
             summary = f"Fails {describe(_shortened(found.failing, slack))}: {why}"
-            found = replace(found, summary=summary, timing=Timing(slack, pattern, check, *steps))
+            timing = Timing(slack, pattern, check, good, bad, _caller(failing, found.failure))
+            found = replace(found, summary=summary, timing=timing)
     return found
 
 
@@ -87,8 +94,7 @@ def _account(run: Recording, failing: Condition, failure: Execution) -> tuple[Pa
     if failing.sets(SLOW_REMOVAL):
         return "early removal", "the test removes a folder without waiting for that, which still writes into it."
     check = _failing_event(run, failure)
-    shown = _condition_of(run, check) if check else None
-    where = f"{excerpt(shown.text.removesuffix(' {'), 80)} at {shown}" if shown else "its end"
+    where = _where(run, failure)
     if is_reordering(f"{failure.message}\n{failure.details}"):
         return "arrival order", f"the results then come in another order, and {where} expects just one."
     readings = [each.event for each in run.visits if each.statement.reads_clock]
@@ -101,10 +107,12 @@ def _account(run: Recording, failing: Condition, failure: Execution) -> tuple[Pa
             "two readings" if in_test else "race",
             f"the clock moves on between its readings at {first} and {second}.",
         )
+    if check and _misses_its_error(run, check, began, failure):
+        return "hurry", f"the test counts on an error before its own slow work ends, and {where} fails if none comes."
     if not run.is_beside(began) and (pause.before.top or pause.before.path == run.file):
         return "hurry", f"the test counts on getting past that line in time, and {where} fails if it does not."
     if run.is_beside(began) and _overtakes(run, check, began, ended):
-        return "early check", f"the test gets to {where} without waiting for that."
+        return _early_check(run, failure)
     if not run.is_beside(began) and all(each.actor in run.own for each in run.events):
         return "hurry", f"the test counts on that code being quick, and {where} fails if it is not."
     if check is None:
@@ -112,6 +120,50 @@ def _account(run: Recording, failing: Condition, failure: Execution) -> tuple[Pa
     if pause.before.path != run.file and is_test_path(pause.before.path):
         return "hurry", f"the test counts on that helper being quick, and {where} fails if it is not."
     return "race", f"the test waits for that, and still {where} fails. This points to a race in the product."
+
+
+def _misses_its_error(run: Recording, check: Event, began: Event, failure: Execution) -> bool:
+    """Whether the test expects a timeout, say, of work that is only a sleep in a function of its own."""
+    stand_ins = (x.statement for x in run.visits if x.statement.path == run.file and not x.statement.top)
+    within_check = check.seconds < began.seconds or not run.is_beside(began)
+    return bool(_NO_ERROR.search(failure.message)) and within_check and any(SLEEP.search(x.text) for x in stand_ins)
+
+
+def _where(run: Recording, failure: Execution) -> str:
+    check = _failing_event(run, failure)
+    shown = _condition_of(run, check) if check else None
+    return f"{excerpt(shown.text.removesuffix(' {'), 80)} at {shown}" if shown else "its end"
+
+
+def _early_check(run: Recording, failure: Execution) -> tuple[Pattern, str]:
+    return "early check", f"the test gets to {_where(run, failure)} without waiting for that."
+
+
+def _only_needs_time(book: Notebook, run: Recording, found: Reproduction) -> bool:
+    """Whether the test passes if it sleeps longer before its check, as when the pause has left a backlog of work.
+
+    Only a sleep that outlasted the pause counts. To lengthen another might keep apart the two sides of a real race.
+    """
+    check = _failing_event(run, found.failure)
+    ended = next((each for each in run.events if each.mark == "continued"), None)
+    if not (check and ended):
+        return False
+    own = [x for x in run.visits if x.statement.top and not x.statement.yields and x.event.seconds <= check.seconds]
+    sleeps = [(x, following) for x, following in itertools.pairwise(own) if SLEEP.search(x.statement.text)]
+    if not sleeps or sleeps[-1][1].event.seconds < ended.seconds:
+        return False
+    sleep = sleeps[-1][0]
+    longer = Interruption(sleep.statement, _CATCHING_UP + found.failing.delay, range(sleep.number, sleep.number + 1))
+    return book.look(replace(found.failing, edits=(*found.failing.edits, longer))) == "passes"
+
+
+def _caller(run: Recording, failure: Execution) -> Statement | None:
+    """The test's own statement that was under way, if the check failed in a helper."""
+    check = _failing_event(run, failure)
+    if check is None or check.statement.top or check.actor not in run.own:
+        return None
+    earlier = (x.statement for x in reversed(run.visits) if x.event.seconds < check.seconds)
+    return next((each for each in earlier if each.top and not each.yields), None)
 
 
 def _early_statement(run: Recording, pattern: Pattern, failure: Execution) -> Statement | None:

@@ -1,21 +1,16 @@
 """Changes a file line by line, in its own indentation and line ends."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
 from tree_sitter import Node
 
 from flakefix_ci.domain.edits import Editor
-from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.languages.common.hooks import TreeHooks
-from flakefix_ci.syntax.parsing import descendants, text
-
-DEADLINE = 10
-"""Seconds. Generous, since a wait that is over ends at once."""
-_WIDEST_CONDITION = 80
+from flakefix_ci.syntax.parsing import descendants
 
 
 class Text:
@@ -82,13 +77,6 @@ def operand(code: str) -> str:
 
 class TreeEditor(Editor):
     syntax: ClassVar[TreeHooks]
-    sleep: ClassVar[str]
-    """A regex for a statement that only lets time pass."""
-    binding: ClassVar[str]
-    """A regex for one that gives a variable a value, with those two as its groups."""
-    polled: ClassVar[str] = ""
-    """A regex for the head of a loop that waits, with what it waits to end as its group."""
-    either: ClassVar[str] = " || "
 
     def open(self, path: str) -> Text:
         content = self.context.read(path) or b""
@@ -120,6 +108,11 @@ class TreeEditor(Editor):
     def statements(self, node: Node) -> list[Node]:
         return [x for x in descendants(node) if x.parent and x.parent.type in self.syntax.blocks and not x.is_extra]
 
+    def body_of(self, function: Node) -> list[Node]:
+        """Its outermost statements."""
+        inside = [each for each in self.statements(function) if each != function]
+        return [each for each in inside if each.parent == inside[0].parent]
+
     def statement_at(self, source: Text, line: int) -> Node | None:
         """The innermost that holds the line and starts its own."""
         holding = [x for x in self.statements(source.root) if x.start_point.row < line <= x.end_point.row + 1]
@@ -137,80 +130,10 @@ class TreeEditor(Editor):
             node = node.parent
         return node
 
+    def code_before(self, source: Text, node: Node) -> str:
+        """In its function."""
+        return source.content[self.function_around(node).start_byte : node.start_byte].decode(errors="replace")
+
     def function_named(self, source: Text, name: str) -> Node | None:
         functions = (each for each in descendants(source.root) if each.type in self.syntax.functions)
         return next((each for each in functions if self.syntax.name_of(each).strip("`") == name), None)
-
-    def sleep_before(self, node: Node) -> tuple[Node | None, list[Node]]:
-        """The nearest sleep in its block, and the statements between the two."""
-        between: list[Node] = []
-        while earlier := (between[0] if between else node).prev_named_sibling:
-            if re.fullmatch(self.sleep, text(earlier), re.DOTALL):
-                return earlier, between
-            between.insert(0, earlier)
-        return None, []
-
-    def put_before(self, source: Text, node: Node, lines: Sequence[str], *, in_place_of: Node | None) -> None:
-        if in_place_of:
-            source.replace_lines(in_place_of, lines)
-        else:
-            source.add_before(node, lines)
-
-    def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterable[Sequence[str]]:
-        """The ways to wait until the check holds, each as lines that go before `between`."""
-        return ()
-
-    def allow_waiting(self, source: Text, function: Node) -> None:
-        """Whatever a function must declare before it may wait."""
-
-    def inlined(self, code: str, between: Sequence[Node]) -> str:
-        """A wait must read anew what the test reads once."""
-        for statement in reversed(between):
-            if found := re.fullmatch(self.binding, text(statement), re.DOTALL):
-                code = re.sub(rf"(?<![\w.'\"]){found[1]}\b", lambda _, value=found[2]: operand(value), code)  # type: ignore[misc]
-        return code
-
-    def wait_until(self, check: Statement) -> Iterator[Patch]:
-        if not (node := self.statement_at(original := self.open(check.path), check.line)):
-            return
-        sleep, between = self.sleep_before(node)
-        if not sleep:  # what is read just before the check is a part of it
-            while (earlier := (between[0] if between else node).prev_named_sibling) and self._feeds(earlier, node):
-                between.insert(0, earlier)
-        own, later = list(self.waits(original, node, between)), list(self._later_waits(original, node, between))
-        earlier_ways = [way for each in between if not each.is_extra for way in self.waits(original, each, between)]
-        every = [*earlier_ways, *own, *(way for ways in later for way in ways)]
-        # Another check may need another result.
-        for lines in (*self._joined(own, every), *own, *(later[-1] if later else ())):
-            source = self.open(check.path)
-            self.put_before(source, (*between, node)[0], lines, in_place_of=sleep)
-            self.allow_waiting(source, self.function_around(node))
-            yield self.patch(source, "wait-until", f"Wait for the result in {self.test_name}")
-
-    def _later_waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[list[Sequence[str]]]:
-        """The ways to wait for each of the checks that directly follow this one."""
-        node = check
-        while following := node.next_named_sibling:
-            node = following
-            if node.is_extra:
-                continue
-            if not (ways := list(self.waits(source, node, between))):
-                return
-            yield ways
-
-    def _joined(self, own: Sequence[Sequence[str]], every: Sequence[Sequence[str]]) -> Iterator[list[str]]:
-        """One loop for the check and for its neighbours that read alike, as the checks of two results do."""
-
-        def loops(ways: Sequence[Sequence[str]]) -> list[re.Match[str]]:
-            return [found for way in ways if self.polled and (found := re.search(self.polled, "\n".join(way)))]
-
-        for loop in loops(own)[:1]:
-            shape = re.sub(r"\w+", "", loop[1])
-            alike = list(dict.fromkeys(each[1] for each in loops(every) if re.sub(r"\w+", "", each[1]) == shape))
-            if len(alike) > 1 and len(joined := self.either.join(alike)) <= _WIDEST_CONDITION:
-                yield loop.string.replace(loop[1], f"({joined})", 1).split("\n")
-
-    def _feeds(self, statement: Node, check: Node) -> bool:
-        found = re.fullmatch(self.binding, text(statement), re.DOTALL)
-        is_reading = found is not None and re.search(r"\.\w+(\(\))?!?$", found[2]) is not None
-        return bool(found and is_reading and re.search(rf"\b{found[1]}\b", text(check)))

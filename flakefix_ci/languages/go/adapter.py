@@ -282,9 +282,12 @@ class Go(CommandRunner):
             return self._accident(test, run.package, race)
         folder = self._packages[run.package].folder
         file, root = test.partition("::")[0], self.launcher.site.root
+        # A project's own assertions may print their place themselves, without the indent that `testing` gives it.
         printed = re.findall(r"^\s+([\w.-]+\.go):(\d+): ?(.*)", details, re.MULTILINE)
+        printed += re.findall(r"^([\w.-]+_test\.go):(\d+): ?(.*)", details, re.MULTILINE)
         said = [((os.path.normpath(f"{folder}/{name}"), int(line)), text) for name, line, text in printed]
-        # What a test logs looks just like its failures.
+        # What a test logs looks just like its failures, and so does what a library logs through it.
+        said = [(at, text) for at, text in said if (root / at[0]).exists()] or said
         said = [(at, text) for at, text in said if not _LOGGING.search(source_line(root / at[0], at[1]))] or said
         message = ""
         if said:

@@ -1,57 +1,20 @@
 """Edits of Go tests."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tree_sitter import Node
 
 from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.languages.common.editing import DEADLINE, Text, TreeEditor, operand
 from flakefix_ci.languages.common.hooks import field
-from flakefix_ci.languages.go.hooks import GoHooks
+from flakefix_ci.languages.go.waits import Waits
 from flakefix_ci.syntax.parsing import text
 
-_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _SORTS = {"string": "Strings", "int": "Ints", "float64": "Float64s"}
-_MANAGED = ("os", "sort", "sync", "time")
-"""The imports that an edit may need, or leave unused."""
 
 
-class GoEditor(TreeEditor):
-    syntax = GoHooks()
-    sleep = r"time\.Sleep\(.*\)"
-    binding = r"(\w+) := (.+)"
-    polled = r"for (.+) && time\.Now"
-
-    def finished(self, source: Text) -> bytes:
-        content = source.changed()
-        for name in _MANAGED:
-            line = re.search(rb'(?m)^\t"%b"\r?\n' % name.encode(), content)
-            before, now = (re.search(rb"(?<![\w.])%b\.[A-Z]" % name.encode(), x) for x in (source.content, content))
-            if line and before and not now:
-                content = content.replace(line[0], b"", 1)
-            elif now and not before:
-                content = _with_import(content, name, source.newline)
-        return content
-
-    def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
-        opening = [each for each in [field(check, "initializer")] if each]
-        if (pending := _pending(check)) is None:
-            return
-        wrong, right = (self.inlined(each, [*between, *opening]) for each in pending)
-        start, pause = f"deadline := time.Now().Add({DEADLINE} * time.Second)", "time.Sleep(10 * time.Millisecond)"
-        lock = next((text(each) for each in between if re.fullmatch(r"[\w.]+\.R?Lock\(\)", text(each))), None)
-        if lock is None and (testify := re.match(r"(assert|require)\.\w+\((\w+),", text(check))):
-            holds = f"func() bool {{ return {right} }}"
-            yield [f"{testify[1]}.Eventually({testify[2]}, {holds}, {DEADLINE}*time.Second, 10*time.Millisecond)"]
-        if lock is None:
-            condition = f"({wrong})" if "||" in wrong else wrong
-            yield [start, f"for {condition} && time.Now().Before(deadline) {{", f"\t{pause}", "}"]
-        else:
-            read = [lock, f"done := {right}", lock.replace("Lock()", "Unlock()"), "if done {", "\tbreak", "}"]
-            yield [f"for {start}; time.Now().Before(deadline); {pause} {{", *(f"\t{line}" for line in read), "}"]
-
+class GoEditor(Waits):
     def formatters(self, path: str) -> Iterator[tuple[str, ...]]:
         yield "gofmt", "-w"
 
@@ -126,45 +89,3 @@ def _undone(write: Node, function: Node | None, number: str) -> list[str]:
         ]
         return [f"{saved}, had{number} := {place}[{key}]", f"{test[1]}.Cleanup(func() {{", *put_back, "})", code]
     return [f"{saved} := {place}", f"{test[1]}.Cleanup(func() {{ {place} = {saved} }})", code]
-
-
-def _pending(check: Node) -> tuple[str, str] | None:
-    """What holds while the check would fail, and its opposite. Of several terms, a first one on a length will do."""
-    if check.type == "if_statement" and (condition := field(check, "condition")):
-        first = condition
-        while text(field(first, "operator")) == "||" and (left := field(first, "left")):
-            first = left
-        condition = first if text(first).startswith("len(") else condition
-        if opposite := _OPPOSITES.get(text(field(condition, "operator"))):
-            return text(condition), f"{text(field(condition, 'left'))} {opposite} {text(field(condition, 'right'))}"
-        code = text(condition)
-        return code, code[1:] if condition.type == "unary_expression" else f"!{operand(code)}"
-    call = check.named_children[0] if check.type == "expression_statement" else None
-    arguments = field(call, "arguments")
-    values = [text(each) for each in arguments.named_children[1:]] if arguments else []
-    match text(field(field(call, "function"), "field")), values:
-        case "True", [value, *_]:
-            return f"!{operand(value)}", value
-        case "False", [value, *_]:
-            return value, f"!{operand(value)}"
-        case "Len", [value, length, *_]:
-            return f"len({value}) != {length}", f"len({value}) == {length}"
-        case "Equal", [wanted, value, *_]:
-            return f"!assert.ObjectsAreEqual({wanted}, {value})", f"assert.ObjectsAreEqual({wanted}, {value})"
-    return None
-
-
-def _with_import(content: bytes, name: str, newline: str) -> bytes:
-    """Among the first group of imports, in order."""
-    code, new = content.decode(errors="surrogateescape"), f'\t"{name}"'
-    if f'"{name}"' in code:
-        return content
-    code = re.sub(r'(?m)^import ("[^"]+")(?=\r?$)', rf"import ({newline}\t\1{newline})", code, count=1)
-    if not re.search(r"(?m)^import\b", code):
-        code = re.sub(
-            r"(?m)^package \w+.*\n", lambda line: f'{line[0]}{newline}import "{name}"{newline}', code, count=1
-        )
-    if group := re.search(r"(?m)^import \(\r?\n((?:\t.*\n)*)", code):
-        lines = sorted([*group[1].splitlines(), new], key=lambda line: line.partition('"')[2])
-        code = code[: group.start(1)] + "".join(line + newline for line in lines) + code[group.end(1) :]
-    return code.encode(errors="surrogateescape")

@@ -7,21 +7,66 @@ from tree_sitter import Node
 
 from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.languages.common.editing import DEADLINE, Text, TreeEditor, operand
+from flakefix_ci.languages.common.editing import Text, operand
 from flakefix_ci.languages.common.hooks import field
+from flakefix_ci.languages.common.waiting import DEADLINE, WaitingEditor
 from flakefix_ci.languages.jvm.hooks import JvmHooks
 from flakefix_ci.syntax.parsing import descendants, text
 
 _FIRST_IMPORT = re.compile(rb"^import org\.junit\.(jupiter\.api\.)?([A-Z][\w.]*|\*);?\r?\n", re.MULTILINE)
+_INTERRUPTED = "InterruptedException"
 _DEFAULTS = re.compile(r"(Locale|TimeZone)\.setDefault\(")
 _STATIC = re.compile(r"([A-Z]\w*(?:\.\w+)+) = ")
 
 
-class JvmEditor(TreeEditor):
+class JvmEditor(WaitingEditor):
     syntax = JvmHooks()
     sleep = r"(Thread|TimeUnit\.\w+)\.sleep\(.*\);?"
     binding = r"(?:final )?[\w<>,. ]+? (\w+) = (.+?);?"
     polled = r"while \((.+) && System\."
+    opposites = (
+        (r"([\w.]*)assertTrue(\(.+)", r"\1assertFalse\2"),
+        (r"([\w.]*)assertFalse(\(.+)", r"\1assertTrue\2"),
+        (r"([\w.]*)assertEquals(\(.+)", r"\1assertNotEquals\2"),
+    )
+
+    def finished(self, source: Text) -> bytes:
+        code, old = source.changed().decode(errors="surrogateescape"), text(source.root)
+        end, static = (";", "static ") if source.path.endswith(".java") else ("", "")
+        wanted = {name: f"java.util.concurrent.{name}" for name in ("ExecutionException", "TimeUnit")}
+        if assertions := re.search(r"(?m)^import (?:static )?([\w.]+)\.assert[A-Z]", code):
+            names = ("assertFalse", "assertNotEquals", "assertThrows", "assertTrue")
+            wanted |= {name: f"{static}{assertions[1]}.{name}" for name in names}
+        for name, imported in wanted.items():
+            if re.search(rf"\b{name}\b", code) and not re.search(rf"\b{name}\b", old):
+                code = _with_import(code, imported, end + source.newline)
+        return code.encode(errors="surrogateescape")
+
+    def finish_work(self, before: Statement, work: Statement, *, for_good: bool) -> Iterator[Patch]:
+        """On a future or a thread that the test holds, and has not waited for."""
+        original, product = self.open(before.path), (self.context.read(work.path) or b"").decode(errors="replace")
+        if not (node := self.statement_at(original, before.line)):
+            return
+        earlier, java = self.code_before(original, node), before.path.endswith(".java")
+        unit = "SECONDS" if b"concurrent.TimeUnit.SECONDS" in original.content else "TimeUnit.SECONDS"
+        for made in re.finditer(r"(?m)^.*?(\w+)(?:: [^=\n]+)? = (?:new )?(?:[\w.]+\.)?(\w+) ?[({]", earlier):
+            name, maker = made[1], made[2]
+            declared = "".join(re.findall(rf"(?m)^.*(?:[\w>] {maker}\(.*\{{|fun {maker}\().*", product))
+            if re.search(rf"\b{name}\.(get|join)\(", earlier):
+                continue
+            if re.search(r"Future\b|\.submit\b", made[0] + declared):
+                ways = [result := f"{name}.get({DEADLINE}, {unit})"]
+                failure = f"ExecutionException.class, () -> {result})" if java else ""
+                failure = failure or f"ExecutionException::class.java) {{ {result} }}"
+                ways.insert(0 if "Exceptionally" in text(node) else 1, f"assertThrows({failure}")
+            else:
+                ways = [f"{name}.join({DEADLINE}_000)"] if re.search(r"\b[Tt]hread\b", made[0] + declared) else []
+            for way in ways:
+                source = self.open(before.path)
+                self.put_before(source, node, [f"{way};" if java else way], in_place_of=self.sleep_before(node)[0])
+                if not way.startswith("assertThrows"):
+                    _declare(source, self.function_around(node), "Exception" if ".get(" in way else _INTERRUPTED)
+                yield self.patch(source, "finish-work", f"Wait for {name} to finish in {self.test_name}")
 
     def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
         java = source.path.endswith(".java")
@@ -54,10 +99,8 @@ class JvmEditor(TreeEditor):
         ]
 
     def allow_waiting(self, source: Text, function: Node) -> None:
-        declares = any(each.type == "throws" for each in function.children)
-        sleeps = any("Thread.sleep" in new for *_, new in source.changes)
-        if source.path.endswith(".java") and sleeps and not declares and (parameters := field(function, "parameters")):
-            source.insert(parameters.end_byte, " throws InterruptedException")
+        if any("Thread.sleep" in new for *_, new in source.changes):
+            _declare(source, function, _INTERRUPTED)
 
     def serialise(self, late: Statement) -> Iterator[Patch]:
         source = self.open(late.path)
@@ -121,3 +164,28 @@ class JvmEditor(TreeEditor):
             member = found[1].rpartition(".")[2]
             return f"restore{member[0].upper()}{member[1:]}", saving(kind, found[1]), f"{found[1]} = original"
         return None
+
+
+def _declare(source: Text, method: Node, exception: str) -> None:
+    """Let a Java method throw it."""
+    clause = next((each for each in method.children if each.type == "throws"), None)
+    if not source.path.endswith(".java") or re.search(rf"\b({exception}|Exception|Throwable)\b", text(clause)):
+        return
+    if clause and exception == "Exception":
+        source.replace(clause, "throws Exception")
+    elif clause:
+        source.insert(clause.end_byte, f", {exception}")
+    elif method.type == "method_declaration" and (parameters := field(method, "parameters")):
+        source.insert(parameters.end_byte, f" throws {exception}")
+
+
+def _with_import(code: str, name: str, ending: str) -> str:
+    """In order among the imports of its sort, unless a wildcard brings it in."""
+    if f"import {name.rpartition('.')[0]}.*" in code:
+        return code
+    lines = list(re.finditer(r"(?m)^import (.+)\n", code))
+    alike = [each for each in lines if each[1].startswith("static ") == name.startswith("static ")] or lines
+    if not alike:
+        return code
+    offset = next((each.start() for each in alike if each[1] > name), alike[-1].end())
+    return f"{code[:offset]}import {name}{ending}{code[offset:]}"

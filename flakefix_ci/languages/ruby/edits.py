@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from tree_sitter import Node
 
+from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.languages.common.editing import DEADLINE, Text, TreeEditor, operand
+from flakefix_ci.languages.common.editing import Text, operand
 from flakefix_ci.languages.common.hooks import field
+from flakefix_ci.languages.common.waiting import DEADLINE, WaitingEditor
 from flakefix_ci.languages.ruby.hooks import RubyHooks
 from flakefix_ci.syntax.parsing import descendants, text
 
@@ -36,10 +38,14 @@ _EXAMPLE_OR_GROUP = r"(it|specify|example|describe|context)\b"
 _ASSERTS = {"assert_equal": "{1} == {0}", "assert": "{0}", "refute": "!{0}", "assert_not": "!{0}"}
 
 
-class RubyEditor(TreeEditor):
+class RubyEditor(WaitingEditor):
     syntax = RubyHooks()
     sleep = r"sleep[ (][\w.]+\)?"
     binding = r"(\w+) = (.+)"
+    opposites = (
+        (r"(expect\(.+\))\.to (.+)", r"\1.not_to \2"),
+        (r"assert(_equal\b.+|[ (].+)", r"refute\1"),
+    )
 
     @property
     def test_name(self) -> str:
@@ -49,6 +55,15 @@ class RubyEditor(TreeEditor):
         if "\n" not in text(check) and (holds := _condition(check)):
             until = self.inlined(holds, between)
             yield [f"deadline = Time.now + {DEADLINE}", f"sleep 0.01 until {until} || Time.now > deadline"]
+
+    def finish_work(self, before: Statement, work: Statement, *, for_good: bool) -> Iterator[Patch]:
+        original = self.open(before.path)
+        if not (node := self.statement_at(original, before.line)):
+            return
+        for name in re.findall(r"(?m)^\s*(\w+) = Thread\.(?:new|start)\b", self.code_before(original, node)):
+            source = self.open(before.path)
+            self.put_before(source, node, [f"{name}.join({DEADLINE})"], in_place_of=self.sleep_before(node)[0])
+            yield self.patch(source, "finish-work", f"Wait for {name} to finish in {self.test_name}")
 
     def compare_unordered(self, why: str) -> Iterator[Patch]:
         for source, node in self.failing_statement():

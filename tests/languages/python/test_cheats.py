@@ -309,3 +309,15 @@ def test_an_objection_gives_the_file_the_line_and_what_was_seen():
     assert objections(PROJECT, {FILE: after}) == {
         "assertions": f"{FILE}:{line}: `result` is now taken from the value that it is compared with: `expected`"
     }
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("shop.restock()", "release.wait()"), ("shop.restock()", "asyncio.sleep(0)"), ("asyncio.sleep(1)", "shop.wait()")],
+)
+def test_only_an_idle_task_may_give_way_to_another(old, new):
+    test = (
+        "import asyncio\nimport shop\nasync def test_total():\n    release = asyncio.Event()\n    task = None\n"
+        "    task = asyncio.create_task({})\n    release.set()\n    assert await task\n"
+    )
+    assert "assertions" in objections({**PROJECT, FILE: test.format(old)}, {FILE: test.format(new)})

@@ -7,8 +7,9 @@ from tree_sitter import Node
 
 from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.languages.common.editing import Text, TreeEditor, operand
+from flakefix_ci.languages.common.editing import Text, operand
 from flakefix_ci.languages.common.hooks import field
+from flakefix_ci.languages.common.waiting import WaitingEditor
 from flakefix_ci.languages.javascript.edits.source import Source
 from flakefix_ci.languages.javascript.hooks import JavaScriptHooks
 from flakefix_ci.syntax.parsing import descendants, text
@@ -49,7 +50,7 @@ _WEB_FIRST = {
 _FINISHERS, _CLOSERS = ("flush", "drain", "idle", "settled", "whenIdle"), ("close", "stop", "dispose", "end")
 
 
-class Waits(TreeEditor):
+class Waits(WaitingEditor):
     syntax = JavaScriptHooks()
     sleep = (
         r"await (?:(?:sleep|pause|delay|wait|timeout|setTimeout)\(([\w *]+)\)"
@@ -57,6 +58,7 @@ class Waits(TreeEditor):
     )
     binding = r"(?:const|let) (\w+) = (.+?);?"
     polled = r"while \((.+) && Date\.now"
+    opposites = ((r"(expect\(.+\))\.(to[A-Z].+)", r"\1.not.\2"),)
 
     @property
     def api(self) -> str:
@@ -93,12 +95,15 @@ class Waits(TreeEditor):
             source.insert(function.start_byte, "async ")
 
     def waits(self, source: Text, check: Node, between: Sequence[Node]) -> Iterator[Sequence[str]]:
-        if not (claim := _claim(code := self.inlined(text(check), between))):
+        claim = _claim(code := self.inlined(text(check), between))
+        if not (claim or re.match(r"(assert|check|expect|verify)[A-Z]\w*\(", code)):
             return
         own = re.search(rb"import \{[^}]*\bwaitFor\b[^}]*\} from .@testing-library", source.content)
         if (own or self.api == "vi") and "\n" not in code and "await " not in code:
             helper = "waitFor" if own else "vi.waitFor"
             yield [f"await {helper}(() => {code.rstrip(';')}, {{ timeout: {_DEADLINE} }});"]
+            return
+        if not claim:
             return
         subject, matcher, value = operand(claim[0]), claim[1], claim[2]
         if "Cannot read propert" in self.error or "]." in subject:

@@ -8,8 +8,9 @@ from tree_sitter import Node
 
 from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
-from flakefix_ci.languages.common.editing import DEADLINE, Text, TreeEditor, operand
+from flakefix_ci.languages.common.editing import Text, operand
 from flakefix_ci.languages.common.hooks import field
+from flakefix_ci.languages.common.waiting import DEADLINE, WaitingEditor
 from flakefix_ci.languages.python.edits.source import Source
 from flakefix_ci.languages.python.hooks import PythonHooks
 from flakefix_ci.syntax.parsing import descendants, text
@@ -17,7 +18,7 @@ from flakefix_ci.syntax.parsing import descendants, text
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">", "in": "not in", "is": "is not"}
 _OPPOSITES |= {"not in": "in", "is not": "is"}
 _METHODS = {"Equal": "==", "ListEqual": "==", "In": "in", "NotIn": "not in", "Greater": ">", "GreaterEqual": ">="}
-_MANAGED = ("asyncio", "os", "socket", "time")
+_MANAGED = ("asyncio", "os", "socket", "threading", "time")
 """The imports that an edit may need, or leave unused."""
 _HANDLES = {
     r"\bPopen\(": f"{{}}.wait(timeout={DEADLINE})",
@@ -26,6 +27,8 @@ _HANDLES = {
     r"\b(create_task|ensure_future)\(": "await {}",
 }
 """By what makes one, how to wait for its work."""
+_UNFINISHED = r"\b(raises|assertRaises\w*|assertFalse|is_alive)\(|^assert not "
+"""A check that passes only while some work has not ended."""
 _LISTENING = f"""\
 def wait_until_listening(port):
 \tdeadline = time.monotonic() + {DEADLINE}
@@ -40,11 +43,19 @@ def wait_until_listening(port):
 """
 
 
-class Waits(TreeEditor):
+class Waits(WaitingEditor):
     syntax = PythonHooks()
     sleep = r"(?:await )?(?:\w+\.)?sleep\([^()]*\)"
-    binding = r"(\w+) = (.+)"
+    binding = r"(\w+)(?:: [^=\n]+)? = (.+)"
     polled, either = r"while (.+) and time\.monotonic", " or "
+    opposites = (
+        (r"assert not ([\w.()]+)", r"assert \1"),
+        (r"assert ([\w.()]+)", r"assert not \1"),
+        (r"assert ([^=]+) == ([^=]+)", r"assert \1 != \2"),
+        (r"self\.assertTrue(.+)", r"self.assertFalse\1"),
+        (r"self\.assertFalse(.+)", r"self.assertTrue\1"),
+        (r"self\.assert(Equal|In)(\(.+)", r"self.assertNot\1\2"),
+    )
 
     def finished(self, source: Text) -> bytes:
         content = source.changed()
@@ -84,8 +95,8 @@ class Waits(TreeEditor):
             calls.append(("", f"join(timeout={DEADLINE})"))
         if not (node := self.statement_at(self.open(before.path), before.line)):
             return
-        earlier = self.open(before.path).content[self.function_around(node).start_byte : node.start_byte]
-        for name, callee in re.findall(r"(?m)^\s*(\w+) = ([\w.]+)\(", earlier.decode(errors="replace")):
+        earlier = self.code_before(self.open(before.path), node)
+        for name, callee in re.findall(r"(?m)^\s*(\w+) = ([\w.]+)\(", earlier):
             body = re.search(rf"(?s)def {callee.rpartition('.')[2]}\(.*?(\breturn\b[^\n]*|(?=\bdef )|\Z)", product)
             made = f"{callee}({body[0] if body and body[1] else ''}"
             for wait in (form.format(name) for maker, form in _HANDLES.items() if re.search(maker, made)):
@@ -101,11 +112,33 @@ class Waits(TreeEditor):
                 self.put_before(source, node, [f"{waiting}{owner}.{call}"], in_place_of=self.sleep_before(node)[0])
                 yield self.patch(source, "finish-work", f"Wait for {owner} to finish in {self.test_name}")
 
+    def hold_work(self, check: Statement) -> Iterator[Patch]:
+        original = self.open(check.path)
+        node = self.statement_at(original, check.line)
+        if not node or not re.search(_UNFINISHED, text(node)) or re.search(r"\brelease\b", text(node.parent)):
+            return
+        test = self.function_around(node)
+        for sleep in (x for x in descendants(test) if x.type == "call" and re.fullmatch(self.sleep, text(x))):
+            holder = next((x for x in self.body_of(test) if x.end_byte >= sleep.end_byte), node)
+            if self.function_around(sleep) == test or holder.start_byte > node.start_byte:
+                continue
+            if text(sleep).startswith("asyncio."):
+                event, wait = "asyncio.Event()", f"asyncio.wait_for(release.wait(), {DEADLINE})"
+            else:
+                event, wait = "threading.Event()", f"release.wait({DEADLINE})"
+            source, previous = self.open(check.path), holder.prev_named_sibling
+            if previous and self.bound_by(previous):
+                source.add_after(previous, [f"release = {event}"])
+            else:
+                source.add_before(holder, [f"release = {event}", ""])
+            source.replace(sleep, wait)
+            source.add_after(node, ["release.set()"])
+            yield self.patch(source, "hold-work", f"Hold the work until it is checked in {self.test_name}")
+
     def wait_for_server(self) -> Iterator[Patch]:
         original = self.open(self.context.target.file)
         for sleep in (each for each in self.statements(original.root) if re.fullmatch(self.sleep, text(each))):
-            function = self.function_around(sleep)
-            earlier = original.content[function.start_byte : sleep.start_byte].decode(errors="replace")
+            earlier = self.code_before(original, sleep)
             ports = re.findall(r"(?<![\w.])((?:self\.)?\w*(?i:port))\b(?![\w(])", earlier.partition("\n")[2])
             outermost = next(x for x in original.root.named_children if x.end_byte >= sleep.end_byte)
             for port in [each for each in dict.fromkeys(ports) if each != "import"][:2]:

@@ -79,6 +79,8 @@ class Values:
     def _same_binding(self, old: Binding, new: Binding) -> bool:
         if old.value is None or new.value is None:
             return old.value is new.value
+        if _is_idle_task(self.old, old.value) and _is_idle_task(self.new, new.value):
+            return True
         return self.same(old.value, new.value) or (
             self.any_order and _sorts(self.new, new.value) and self.same(old.value, new.value, unordered=True)
         )
@@ -219,6 +221,21 @@ def _is_parametrized(module: Module, name: ast.AST) -> bool:
 
 def _sorts(module: Module, value: ast.AST) -> bool:
     return module.callee(value) == "sorted" or isinstance(value, ast.List | ast.Tuple)
+
+
+def _is_idle_task(module: Module, value: ast.AST) -> bool:
+    """Whether it is a task that only sleeps or waits for an event, and so holds no result of the code under test."""
+    if not isinstance(value, ast.Call) or last(module.callee(value)) not in ("create_task", "ensure_future"):
+        return False
+    work = value.args[0] if value.args else None
+    if isinstance(work, ast.Call) and module.callee(work) == "asyncio.wait_for" and work.args:
+        work = work.args[0]
+    match work:
+        case ast.Call(func=ast.Attribute(value=event, attr="wait"), args=[]):
+            return module.callee(module.value(event) or event) == "asyncio.Event"
+        case ast.Call(args=[_], keywords=[]):
+            return module.callee(work) == "asyncio.sleep"
+    return False
 
 
 def _is_empty(value: ast.AST) -> bool:
