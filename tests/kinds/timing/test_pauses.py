@@ -1,9 +1,16 @@
 """The pause search and its proof, on real pytest."""
 
 import subprocess
+from unittest import mock
 
 import pytest
 
+from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.findings import Reproduction, Tally
+from flakefix_ci.domain.interruptions import Interruption
+from flakefix_ci.domain.patches import UNPATCHED
+from flakefix_ci.kinds.timing import TIMING, explanation
+from flakefix_ci.lab.notebook import Notebook
 from flakefix_ci.repair.examiner import Examiner
 from flakefix_ci.repair.mechanical import try_remedies
 from flakefix_ci.repair.reproduction import reproduce
@@ -94,6 +101,44 @@ FILES = {
     "driver.py": "import sys\n\nif __name__ == '__main__':\n    open(sys.argv[1], 'w').close()\n",
     "test_printer.py": TESTS,
 }
+SLOW_WORK = {
+    "ink.py": """\
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+
+def dry(page):
+    time.sleep(0.4)
+    page.append("dry")
+
+
+def briefly(work):
+    future = ThreadPoolExecutor().submit(work)
+    return future.result(0.01)
+""",
+    "test_ink.py": """\
+import concurrent.futures, threading, time
+import ink, pytest
+
+
+def check_dry(page):
+    assert page == ["dry"]
+
+
+def test_dries():
+    threading.Thread(target=ink.dry, args=(page := [],)).start()
+    time.sleep(0.6)
+    check_dry(page)
+
+
+def test_times_out():
+    def work():
+        time.sleep(0.2)
+
+    with pytest.raises(concurrent.futures.TimeoutError):
+        ink.briefly(work)
+""",
+}
 
 
 @pytest.fixture
@@ -148,6 +193,29 @@ def test_a_lost_update_is_the_products_and_only_the_right_lock_cures_it(lab):
 @pytest.mark.parametrize(("test", "place"), [("test_task", "printer.py:28"), ("test_child", "driver.py:4")])
 def test_a_task_and_a_child_without_our_variables_can_be_late(lab, test, place):
     assert places(reproduce(lab.job(test)).diagnosis.reproduction) == [place]
+
+
+def explanation_of(folder, test, path, text, seconds):
+    """What the lab makes of one given pause."""
+    with open_lab(folder, SLOW_WORK) as lab:
+        job = lab.job(test)
+        statements = lab.bench.hooks.around(job.failure.test, UNPATCHED).statements
+        pause = Interruption(next(x for x in statements if (x.path, x.text) == (path, text)), seconds)
+        failing = Condition((job.failure.test,), edits=(pause,))
+        failure = lab.bench.run(failing, fresh=False).of(job.failure.test)
+        found = Reproduction(job.failure.test, TIMING, failing, None, failure, Tally(1, 1))
+        with mock.patch.object(explanation, "_BISECTIONS", 0):  # the least pause takes most of the time
+            return explanation.explained(Notebook(lab.bench, job.failure, job.journal), found, None).timing
+
+
+def test_work_that_is_still_under_way_after_the_pause_is_no_race_in_the_product(tmp_path):
+    timing = explanation_of(tmp_path, "test_dries", "ink.py", "time.sleep(0.4)", 0.3)
+    assert (timing.pattern, timing.check.line, timing.caller.line) == ("early check", 6, 12)
+
+
+def test_a_timeout_that_the_tests_own_slow_work_beats_is_the_tests_fault(tmp_path):
+    timing = explanation_of(tmp_path, "test_times_out", "ink.py", "return future.result(0.01)", 0.3)
+    assert (timing.pattern, timing.fault_in) == ("hurry", "test")
 
 
 def test_a_generous_deadline_is_no_finding(tmp_path):

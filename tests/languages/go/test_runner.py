@@ -207,6 +207,19 @@ def test_a_pattern_is_split_as_go_splits_it(run, top_level, subtests):
     assert (command.top_level, command.subtests) == (top_level, subtests)
 
 
+def test_a_failure_is_placed_by_what_the_projects_own_assertion_prints(tmp_path, cache):
+    source = (
+        'package own\nimport ("fmt"; "log"; "testing")\ntype sink struct{ *testing.T }\n'
+        'func (s sink) Write(p []byte) (int, error) { s.Helper(); s.Log("ready"); return len(p), nil }\n'
+        'func TestOwn(t *testing.T) {\n\tlog.New(sink{t}, "", 0).Print()\n'
+        '\tfmt.Println("own_test.go:7: cold"); t.FailNow()\n}\n'
+    )
+    files = {"go.mod": PROJECT["go.mod"], "own_test.go": source}
+    with open_lab(tmp_path, files, command=(f"GOCACHE={cache}", "go", "test", ".")) as lab:
+        failure = lab.bench.run(Condition(order=(lab.id("TestOwn"),))).of(lab.id("TestOwn"))
+    assert (failure.line, failure.message) == (7, "own_test.go:7: cold")
+
+
 def test_a_race_report_is_flagged(tmp_path, cache):
     files = {**PROJECT, "odd/race_test.go": RACE}
     with open_lab(tmp_path, files, command=(f"GOCACHE={cache}", "go", "test", "./odd")) as lab:
