@@ -142,6 +142,24 @@ CASES = {
          });
         """,
     ),
+    "go waits on the channel": (
+        "early check",
+        "oven_test.go",
+        """
+         package oven
+         import "time"
+         func TestIt(t *testing.T) {
+         \tdone := Start()
+        -\ttime.Sleep(time.Millisecond)
+         \tselect {
+         \tcase <-done:
+        -\tdefault:
+        +\tcase <-time.After(10 * time.Second):
+        !\t\tt.Fatal("not done")
+         \t}
+         }
+        """,
+    ),
     "ruby joins its thread": (
         "early check",
         "oven_spec.rb",
@@ -692,3 +710,30 @@ def test_no_wait_repeats_a_helper_that_acts():
 def test_the_last_resort_also_checks_the_state_before_the_work(path, source, before):
     plain, *_, last = remedies("early check", path, source.encode(), 4)
     assert last == plain.replace("  oven.start", f"  {before}\n  oven.start")
+
+
+AROUND = {
+    ".py": "def TestIt(self):\n    {}\n",
+    ".go": 'package oven; import "time"; func TestIt(t *testing.T) {{\n\t{}\n}}\n',
+    ".js": "test('TestIt', () => {{\n  {}\n}});\n",
+    ".rb": "it 'TestIt' do\n  {}\nend\n",
+    ".java": "class A {{ @Test void TestIt() {{\n  {}\n}} }}\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "check", "wait"),
+    [
+        (".py", "bell.ring.assert_called_once_with(2)", "while not bell.ring.called and "),
+        (".py", "self.assertIsNotNone(oven.loaf)", "while oven.loaf is None and "),
+        (".go", "require.NotEmpty(t, oven.Loaves())", "{ return len(oven.Loaves()) != 0 }"),
+        (".go", "assert.NoError(t, oven.Ready())", "{ return oven.Ready() == nil }"),
+        (".js", "expect(oven.heat).toBeGreaterThan(9);", "while (oven.heat <= 9 && "),
+        (".rb", "expect(oven.heat).to be >= 9", "until oven.heat >= 9 || "),
+        (".rb", "assert_includes oven.loaves, :rye", "until oven.loaves.include?(:rye) || "),
+        (".java", "assertThat(oven.loaves()).hasSize(2);", "while (oven.loaves().size() != 2 && "),
+        (".java", "assertNotNull(oven.loaf());", "while (oven.loaf() == null && "),
+    ],
+)
+def test_a_check_in_any_common_spelling_gets_a_wait(suffix, check, wait):
+    assert wait in next(remedies("early check", f"oven_test{suffix}", AROUND[suffix].format(check).encode(), 2))

@@ -82,8 +82,22 @@ class Waits(WaitingEditor):
         return [f"if {holds} {{", f'\t{test[1]}.Fatal("the result is there before the work has begun")', "}"]
 
     def wait_until(self, check: Statement) -> Iterator[Patch]:
+        yield from self._wait_for_channel(check)
         yield from super().wait_until(check)
         yield from self._wait_for_collector(check)
+
+    def _wait_for_channel(self, check: Statement) -> Iterator[Patch]:
+        """A `select` that fails if nothing has come yet gets a deadline in place of its `default`."""
+        source = self.open(check.path)
+        node = self.statement_at(source, check.line)
+        case = node.parent.parent if node and node.parent else None
+        if not (case and case.type == "default_case" and case.parent and case.parent.type == "select_statement"):
+            return
+        source.replace(case.children[0], f"case <-time.After({DEADLINE} * time.Second)")
+        sleep, between = self.sleep_before(case.parent)
+        if sleep and all(each.is_extra for each in between):
+            source.replace_lines(sleep)
+        yield self.patch(source, "wait-until", f"Wait for the channel in {self.test_name}")
 
     def _wait_for_collector(self, check: Statement) -> Iterator[Patch]:
         """Where a type of the tests' own gathers results under a lock. To poll its reader might use them up."""
@@ -169,6 +183,8 @@ def _pending(check: Node) -> tuple[str, str] | None:
     call = check.named_children[0] if check.type == "expression_statement" else None
     arguments = field(call, "arguments")
     values = [text(each) for each in arguments.named_children[1:]] if arguments else []
+    if text(field(field(call, "function"), "operand")) == "t":  # its `Error` is no assertion about an error
+        return None
     match text(field(field(call, "function"), "field")), values:
         case "True", [value, *_]:
             return f"!{operand(value)}", value
@@ -176,6 +192,14 @@ def _pending(check: Node) -> tuple[str, str] | None:
             return value, f"!{operand(value)}"
         case "Len", [value, length, *_]:
             return f"len({value}) != {length}", f"len({value}) == {length}"
+        case "Empty", [value, *_]:
+            return f"len({value}) != 0", f"len({value}) == 0"
+        case "NotEmpty", [value, *_]:
+            return f"len({value}) == 0", f"len({value}) != 0"
+        case "Nil" | "NoError", [value, *_]:
+            return f"{value} != nil", f"{value} == nil"
+        case "NotNil" | "Error", [value, *_]:
+            return f"{value} == nil", f"{value} != nil"
         case "Equal", [wanted, value, *_]:
             return f"!assert.ObjectsAreEqual({wanted}, {value})", f"assert.ObjectsAreEqual({wanted}, {value})"
     return None

@@ -14,6 +14,9 @@ from flakefix_ci.languages.jvm.hooks import JvmHooks
 from flakefix_ci.syntax.parsing import descendants, text
 
 _FIRST_IMPORT = re.compile(rb"^import org\.junit\.(jupiter\.api\.)?([A-Z][\w.]*|\*);?\r?\n", re.MULTILINE)
+_FLUENT = {"isTrue": "assertTrue", "isFalse": "assertFalse", "isNotNull": "assertNotNull"}
+_FLUENT |= {"isEqualTo": "assertEquals", "hasSize": "assertEquals"}
+"""The assertions of AssertJ and Truth, as JUnit names them."""
 _INTERRUPTED = "InterruptedException"
 _DEFAULTS = re.compile(r"(Locale|TimeZone)\.setDefault\(")
 _STATIC = re.compile(r"([A-Z]\w*(?:\.\w+)+) = ")
@@ -80,7 +83,15 @@ class JvmEditor(WaitingEditor):
         name = re.match(r"(?:[\w.]+\.)?(assert\w+)\(", text(check))
         if name and name[1] != "assertEquals":  # JUnit 4 puts a message first, and JUnit 5 last
             values = [each for each in values if not each.startswith('"')]
-        match name and name[1], values:
+        kind = name[1] if name else ""
+        if fluent := re.fullmatch(r"assertThat\((.+)\)\.(\w+)\((.*)\);?", self.inlined(text(check), between)):
+            kind, subject = _FLUENT.get(fluent[2], ""), fluent[1]
+            if fluent[2] == "hasSize":
+                subject += ".size()" if java else ".size"
+            values = [fluent[3], subject] if fluent[3] else [subject]
+        match kind, values:
+            case "assertNotNull", [value]:
+                pending = f"{operand(value)} == null"
             case "assertTrue", [value]:
                 pending = f"!{operand(value)}"
             case "assertFalse", [value]:

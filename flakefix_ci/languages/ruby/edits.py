@@ -18,6 +18,7 @@ _HOLDS = (
     (r"(?:eq|eql)\((.+)\)|(?:eq|eql) (.+)", "{subject} == {value}"),
     (r"be(?:_truthy|\(true\)| true)()", "{subject}"),
     (r"be(?:_fals[e]?y|\(false\)| false)()", "!{subject}"),
+    (r"be (>=? .+|<=? .+|== .+)", "{subject} {value}"),
     (r"include\((.+)\)", "{subject}.include?({value})"),
     (r"be_(\w+)", "{subject}.{value}?"),
 )
@@ -36,6 +37,8 @@ _LEAKS = (
 _EXAMPLE = r"(it|specify|example)\b"
 _EXAMPLE_OR_GROUP = r"(it|specify|example|describe|context)\b"
 _ASSERTS = {"assert_equal": "{1} == {0}", "assert": "{0}", "refute": "!{0}", "assert_not": "!{0}"}
+_ASSERTS |= {"assert_includes": "{0}.include?({1})", "assert_empty": "{0}.empty?", "refute_empty": "!{0}.empty?"}
+_ASSERTS |= {"assert_nil": "{0}.nil?", "refute_nil": "!{0}.nil?"}
 
 
 class RubyEditor(WaitingEditor):

@@ -18,6 +18,14 @@ from flakefix_ci.syntax.parsing import descendants, text
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">", "in": "not in", "is": "is not"}
 _OPPOSITES |= {"not in": "in", "is not": "is"}
 _METHODS = {"Equal": "==", "ListEqual": "==", "In": "in", "NotIn": "not in", "Greater": ">", "GreaterEqual": ">="}
+_METHODS |= {"NotEqual": "!=", "DictEqual": "==", "SetEqual": "==", "Is": "is", "Less": "<", "LessEqual": "<="}
+_UNMET = (
+    (r"([\w.]+)\.assert_called(?:_once)?(?:_with)?\(.*\)", r"not \1.called"),
+    (r"([\w.]+)\.assert_awaited(?:_once)?(?:_with)?\(.*\)", r"not \1.await_count"),
+    (r"self\.assertIsNotNone\(([^,]+)\)", r"\1 is None"),
+    (r"self\.assertIsNone\(([^,]+)\)", r"\1 is not None"),
+)
+"""Checks that are written as no comparison, each with what holds while it would fail."""
 _MANAGED = ("asyncio", "os", "socket", "threading", "time")
 """The imports that an edit may need, or leave unused."""
 _HANDLES = {
@@ -221,6 +229,9 @@ def _missing(check: Node) -> Iterator[str]:
 
 def _pending(check: Node) -> Iterator[str]:
     """What holds while the check would fail, the plainest first."""
+    for pattern, unmet in _UNMET:
+        if found := re.fullmatch(pattern, text(check), re.DOTALL):
+            yield found.expand(unmet)
     if not (parts := _comparison(check)):
         return
     left, operator, right = parts
