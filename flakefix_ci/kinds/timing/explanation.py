@@ -1,7 +1,6 @@
 """What a pause that fails the test says: how much slack there is, who is at fault, and the order of events."""
 
 import contextlib
-import itertools
 import math
 import re
 import time
@@ -17,7 +16,7 @@ from flakefix_ci.domain.interruptions import Event, Interruption, Statement
 from flakefix_ci.domain.rules import excerpt
 from flakefix_ci.domain.trials import Execution, Watch
 from flakefix_ci.lab.notebook import Notebook
-from flakefix_ci.lab.recording import Recording, steps_of
+from flakefix_ci.lab.recording import Recording, Visit, steps_of
 from flakefix_ci.lab.wording import describe
 
 _BISECTIONS = 5
@@ -148,13 +147,28 @@ def _only_needs_time(book: Notebook, run: Recording, found: Reproduction) -> boo
     ended = next((each for each in run.events if each.mark == "continued"), None)
     if not (check and ended):
         return False
-    own = [x for x in run.visits if x.statement.top and not x.statement.yields and x.event.seconds <= check.seconds]
-    sleeps = [(x, following) for x, following in itertools.pairwise(own) if SLEEP.search(x.statement.text)]
-    if not sleeps or sleeps[-1][1].event.seconds < ended.seconds:
+    sleep = _last_sleep(run, check)
+    if sleep is None:
         return False
-    sleep = sleeps[-1][0]
+    later = (x.event for x in run.visits if x.statement.top and x.event.seconds > sleep.event.seconds)
+    if next(later, check).seconds < ended.seconds:
+        return False
     longer = Interruption(sleep.statement, _CATCHING_UP + found.failing.delay, range(sleep.number, sleep.number + 1))
     return book.look(replace(found.failing, edits=(*found.failing.edits, longer))) == "passes"
+
+
+def _last_sleep(run: Recording, check: Event) -> Visit | None:
+    """Before the check: the test's own statement if that sleeps, or else a statement of a helper that it calls."""
+    found, in_sleep = None, False
+    for visit in (each for each in run.visits if each.event.seconds < check.seconds):
+        sleeps = SLEEP.search(visit.statement.text) is not None
+        if visit.statement.top:
+            in_sleep = sleeps
+        elif in_sleep or visit.event.actor not in run.own or not is_test_path(visit.statement.path):
+            continue
+        if sleeps:
+            found = visit
+    return found
 
 
 def _caller(run: Recording, failure: Execution) -> Statement | None:

@@ -127,8 +127,12 @@ def check_dry(page):
 
 def test_dries():
     threading.Thread(target=ink.dry, args=(page := [],)).start()
-    time.sleep(0.6)
+    settle()
     check_dry(page)
+
+
+def settle():
+    time.sleep(0.6)
 
 
 def test_times_out():
