@@ -76,7 +76,7 @@ def test_remedies_that_fail_the_proof_give_way_to_the_next(lab, victim):
     *dropped, last = try_remedies(job, result.diagnosis, Examiner(job, result))
     assert [objection(attempt)[0] for attempt in dropped] == ["suite"]
     assert last.proof.grade == "forced"
-    assert b"needs it clean.\n    shop.FLAGS.clear()\n\n    assert shop.clean()" in last.patch.edits[0].after
+    assert b":\n    shop.FLAGS.clear()\n    assert shop.clean()" in last.patch.edits[0].after
 
 
 @pytest.fixture
@@ -140,5 +140,7 @@ def test_two_polluters_with_a_leak_each_get_one_patch(tmp_path):
         result = reproduce(job)
         last = try_remedies(job, result.diagnosis, Examiner(job, result))[-1]
     assert last.proof
-    assert all(each in last.patch.edits[0].after for each in (b"restore_flags", b'monkeypatch.setenv("MODE"'))
+    assert all(
+        each in last.patch.edits[0].after for each in (b"addfinalizer(FLAGS.clear)", b'monkeypatch.setenv("MODE"')
+    )
     assert [check.status for check in last.checks if check.name.startswith("check:")] == ["passed", "not-run"]

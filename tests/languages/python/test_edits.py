@@ -1,7 +1,8 @@
 """For each kind of leak: the lab names it, and the first remedy that cures it passes the static guards."""
 
-import re
+import functools
 import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -58,6 +59,9 @@ LEAKS = {
     "default": ("shop.collect(1)", "shop.collect(2) == [2]", "shop.collect.__defaults__[0]"),
     "counter": ("next(shop.IDS)", "next(shop.IDS) == 1", "shop.IDS"),
     "environment": ("os.environ['MODE'] = 'x'", "'MODE' not in os.environ", "os.environ['MODE']"),
+    "continued": ("os.environ['MODE'] = 'x' + \\\n        'y'", "'MODE' not in os.environ", "os.environ['MODE']"),
+    "deleted": ("del shop.collect", "hasattr(shop, 'collect')", "shop.collect"),
+    "list": ("shop.ROWS.append(1)", "len(shop.ROWS) == 1", "shop.ROWS"),
     "folder": ("os.chdir('/')", "os.path.exists('shop.py')", "the working directory"),
     "decimal": ("decimal.getcontext().prec = 2", "str(decimal.Decimal(1) / 8) == '0.125'", "the decimal precision"),
     "import": ("import lazy", "'lazy' not in sys.modules", "sys.modules['lazy']"),
@@ -129,6 +133,56 @@ FILES = {
         def test_parameter(items):
             assert items.pop() == 1
     """,
+    "test_constants.py": """
+        import copy
+        import shop
+
+        ROWS = [{"name": "a"}]
+
+        def test_shallow():
+            rows = copy.copy(ROWS)
+            rows[0].clear()
+
+        def test_hands_on():
+            shop.collect(1, ROWS)
+
+        def test_rows_are_whole():
+            assert ROWS == [{"name": "a"}]
+
+        class TestSeen:
+            def teardown_method(self):
+                self.done = True
+
+            def test_sees(self):
+                shop.SEEN.add(1)
+
+            def test_saw_nothing(self):
+                assert not shop.SEEN
+    """,
+    "test_book.py": """
+        import os
+
+        import pytest
+
+        @pytest.fixture
+        def book():
+            path = "book.csv"
+            yield path
+            if os.path.exists(path):
+                os.remove(path)
+
+        def test_writes(book):
+            assert open(book, "w").write("a")
+
+        def test_reads(
+            capsys,
+        ):
+            path = "book.csv"
+            try:
+                assert not open(path, "w+").read()
+            finally:
+                os.remove(path)
+    """,
     "test_setter.py": """
         from shop import settings
 
@@ -172,25 +226,30 @@ def lab(tmp_path_factory):
         yield lab
 
 
-def remedy(lab, kind, failing, passing, brief=False):
-    """The first that cures; unless `brief`, the first of those that write a teardown."""
-    bench, test = lab.bench, failing.order[-1]
+@functools.cache
+def diagnosed(bench, kind, failing, passing) -> Diagnosis:
+    test = failing.order[-1]
     trial = bench.run(failing, watch=Watch(uses=kind == "clock"), fresh=False)
     assert trial.failed(test)
     culprits = (passing if kind == "brittle" else failing).order[:-1]
     found = Reproduction(test, CAUSES[kind], failing, passing, trial.of(test), Tally(1, 1), culprits, uses=trial.uses)
-    diagnosis: Diagnosis = diagnose(bench, found, thorough=False)
-    allowlist = Allowlist()
+    return diagnose(bench, found, thorough=False)
+
+
+def offered(bench, diagnosis, cures=lambda _: True):
+    is_test = Allowlist().is_test
+    return propose(Context(diagnosis, bench.inventory, bench.read, is_test, cures, is_test))
+
+
+def remedy(lab, kind, failing, passing, holding=b""):
+    """The first that cures, of those that hold that text."""
+    bench, test, allowlist = lab.bench, failing.order[-1], Allowlist()
+    diagnosis = diagnosed(bench, kind, failing, passing)
 
     def cures(patch):
-        wanted = (
-            brief
-            or kind != "victim"
-            or not re.search(rb"patch.dict|_(polluter|closed)\(monkeypatch", patch.edits[0].after)
-        )
-        return wanted and bench.run(failing, patch).passing == set(failing.order)
+        return holding in patch.edits[0].after and bench.run(failing, patch, fresh=False).passing == set(failing.order)
 
-    patch = next(filter(cures, propose(Context(diagnosis, bench.inventory, bench.read, allowlist.is_test, cures))))
+    patch = next(filter(cures, offered(bench, diagnosis, cures)))
     checks = inspect_patch(
         patch,
         allowlist=allowlist,
@@ -200,19 +259,18 @@ def remedy(lab, kind, failing, passing, brief=False):
     )
     assert [check for check in checks if check.status != "passed"] == []
     [edit] = patch.edits
-    assert brief or edit.after.count(b"# ") > edit.before.count(b"# "), "it says why"
     return diagnosis, patch, edit.after.decode()
 
 
-def victim(lab, *names, brief=False):
+def victim(lab, *names, holding=b""):
     order = tuple(map(lab.id, names))
     kind = "second-run" if order[0] == order[1] else "victim"
-    return remedy(lab, kind, Condition(order, lab.bench.every_file), Condition(order[1:]), brief)
+    return remedy(lab, kind, Condition(order, lab.bench.every_file), Condition(order[1:]), holding)
 
 
 @pytest.mark.parametrize("name", LEAKS)
 def test_a_leak_is_named_and_restored_at_its_source(lab, name):
-    diagnosis, _, text = victim(lab, f"test_{name}.py::test_polluter", f"test_{name}.py::test_victim")
+    diagnosis, _, text = victim(lab, f"test_{name}.py::test_polluter", f"test_{name}.py::test_victim", holding=b"yield")
     assert [leak.label for leak in diagnosis.leaks] == [LEAKS[name][2]]
     assert ")\ndef test_polluter():" in text
     assert text.endswith(f"\n\n\ndef test_victim():\n    assert {LEAKS[name][1]}\n")
@@ -226,19 +284,87 @@ def test_a_leak_is_named_and_restored_at_its_source(lab, name):
         ("nested", "monkeypatch.setitem(shop.ROWS[0], 'name', 'b')"),
         ("environment", "monkeypatch.setenv('MODE', 'x')"),
         ("folder", "monkeypatch.chdir('/')"),
+        ("deleted", "monkeypatch.delattr(shop, 'collect')"),
+        ("continued", "monkeypatch.setenv('MODE', 'x' + 'y')"),
     ],
 )
 def test_the_line_that_leaks_is_changed_first(lab, name, line):
-    *_, text = victim(lab, f"test_{name}.py::test_polluter", f"test_{name}.py::test_victim", brief=True)
+    *_, text = victim(lab, f"test_{name}.py::test_polluter", f"test_{name}.py::test_victim")
     assert f"def test_polluter(monkeypatch):\n    {line}\n\n\ndef test_victim():" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("set", "(request):\n    request.addfinalizer(shop.SEEN.clear)\n    shop"),
+        ("list", '(monkeypatch):\n    monkeypatch.setattr(shop, "ROWS", list(shop.ROWS))\n    shop'),
+        ("cache", "(request):\n    request.addfinalizer(shop.lookup.cache_clear)\n    with"),
+        ("import", "(request):\n    request.addfinalizer(lambda: sys.modules.pop('lazy', None))\n    import"),
+        ("file", "(request):\n    request.addfinalizer(lambda: Path('out.txt').unlink(missing_ok=True))\n    open"),
+    ],
+)
+def test_what_the_product_writes_is_undone_by_one_line_at_the_start(lab, name, start):
+    *_, text = victim(lab, f"test_{name}.py::test_polluter", f"test_{name}.py::test_victim")
+    assert f"def test_polluter{start}" in text
+
+
+def test_a_reloaded_module_gets_its_old_members_back(lab):
+    *_, text = victim(lab, "test_reload.py::test_polluter", "test_reload.py::test_victim")
+    assert "@mock.patch.dict(vars(shop))\ndef test_polluter():" in text
+
+
+@pytest.mark.parametrize(
+    ("polluter", "line"),
+    [("test_shallow", "rows = copy.deepcopy(ROWS)"), ("test_hands_on", "shop.collect(1, list(ROWS))")],
+)
+def test_data_of_the_suite_is_copied_where_it_is_handed_on(lab, polluter, line):
+    _, patch, text = victim(lab, polluter, "test_rows_are_whole")
+    assert f"def {polluter}():\n    {line}\n" in text
+    assert text.count("\n") == patch.edits[0].before.count(b"\n")
+
+
+def test_a_cache_that_many_tests_fill_is_emptied_by_the_one_that_minds(lab):
+    diagnosis, *_ = victim(lab, "test_cache.py::test_polluter", "test_cache.py::test_victim")
+    many = (*diagnosis.polluters, lab.id("test_shallow"), lab.id("test_hands_on"))
+    [edit] = next(offered(lab.bench, replace(diagnosis, writers=many, polluters=many))).edits
+    assert edit.after == edit.before.replace(b"    assert", b"    shop.lookup.cache_clear()\n    assert")
+
+
+def test_a_teardown_that_the_class_has_already_does_the_undoing(lab):
+    *_, text = victim(lab, "test_sees", "test_saw_nothing", holding=b"True\n        shop")
+    assert "self.done = True\n        shop.SEEN.clear()\n" in text and "fixture" not in text
+
+
+def test_a_file_moved_to_tmp_path_loses_its_clean_up(lab):
+    order = (lab.id("test_writes"), lab.id("test_reads"))
+    found = Reproduction(
+        order[0], CAUSES["resource"], under(order, busy_paths=("./book.csv",)), None, None, Tally(1, 1)
+    )
+    patch = next(offered(lab.bench, Diagnosis(found)))
+    assert patch.edits[0].after.decode() == textwrap.dedent("""\
+        import pytest
+
+        @pytest.fixture
+        def book(tmp_path):
+            return tmp_path / "book.csv"
+
+        def test_writes(book):
+            assert open(book, "w").write("a")
+
+        def test_reads(
+            capsys,
+            tmp_path,
+        ):
+            path = tmp_path / "book.csv"
+            assert not open(path, "w+").read()
+    """)
+    assert lab.bench.run(Condition(order), patch, fresh=False).passing == set(order)
 
 
 def test_the_patch_keeps_to_the_files_style(lab):
     *_, text = victim(lab, "ShopTest::test_polluter", "ShopTest::test_victim")
     added = """\
-        # Undo changes to shop.MODE, or test_victim fails when it runs later.
         self.addCleanup(setattr, shop, 'MODE', shop.MODE)
-
         shop.MODE = 'test'
 """
     expected = UNITTEST.replace("        shop.MODE = 'test'\n", added)
@@ -250,7 +376,7 @@ def test_the_patch_keeps_to_the_files_style(lab):
     [
         (("test_fills", "test_empty"), "@pytest.fixture\ndef basket():"),
         (("test_fills", "test_creates"), "@pytest.fixture\ndef database():"),
-        (("test_adds", "test_adds"), "in it.\n    def setup_method(self):\n        self.items = []"),
+        (("test_adds", "test_adds"), "TestShared:\n    def setup_method(self):\n        self.items = []"),
         (("test_parameter", "test_parameter"), "items = copy.copy(items)"),
     ],
 )
@@ -262,7 +388,7 @@ def test_a_brittle_test_gets_only_the_statements_that_it_needs(lab):
     test = lab.id("test_brittle")
     *_, text = remedy(lab, "brittle", Condition((test,)), Condition((lab.id("test_sets"), test)))
     body = 'name = "tax"\nsettings.options.setdefault(name, 19)\n\nassert shop.settings'
-    assert "running first.\n" + textwrap.indent(body, "    ") in text
+    assert "# Do not rely on test_sets to do this.\n" + textwrap.indent(body, "    ") in text
     assert "from shop import settings\n" in text
 
 
@@ -307,9 +433,8 @@ TYPED = {
 
 def test_a_typed_file_gets_annotations_and_no_remedy_writes_the_answer(tmp_path):
     with open_lab(tmp_path, TYPED) as typed:
-        diagnosis, _, text = victim(typed, "test_closed", "test_floors")
-        context = Context(diagnosis, typed.bench.inventory, typed.bench.read, Allowlist().is_test, lambda _: True)
-        texts = [edit.after.decode() for patch in propose(context) for edit in patch.edits]
+        diagnosis, _, text = victim(typed, "test_closed", "test_floors", holding=b"yield")
+        texts = [edit.after.decode() for patch in offered(typed.bench, diagnosis) for edit in patch.edits]
     assert text.startswith("from collections.abc import Iterator\n\nimport pytest\n\nimport inn\n")
     assert all(line.endswith(("None:", "None]:")) for each in texts for line in each.splitlines() if "def " in line)
     assert len(texts) > 3 and not any(": 4}" in each.partition("def test_floors")[2] for each in texts)

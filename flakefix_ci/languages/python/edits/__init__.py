@@ -7,11 +7,13 @@ from itertools import chain
 from flakefix_ci.domain.interruptions import Statement
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.languages.python.edits.clock import pin_clock
+from flakefix_ci.languages.python.edits.copies import copy_parameter
 from flakefix_ci.languages.python.edits.one_line import in_one_line
+from flakefix_ci.languages.python.edits.own_path import own_path
 from flakefix_ci.languages.python.edits.own_setup import own_setup
 from flakefix_ci.languages.python.edits.pins import pin_seed, pin_zone
 from flakefix_ci.languages.python.edits.races import serialise
-from flakefix_ci.languages.python.edits.restore import copy_parameter, restore_state
+from flakefix_ci.languages.python.edits.restore import restore_state
 from flakefix_ci.languages.python.edits.rows import isolate_rows
 from flakefix_ci.languages.python.edits.scope import narrow_any_scope, narrow_scope
 from flakefix_ci.languages.python.edits.unordered import ignore_order
@@ -48,6 +50,9 @@ class PythonEditor(Waits):
 
     def compare_unordered(self, why: str) -> Iterable[Patch]:
         return ignore_order(self.context, why)
+
+    def use_own_path(self, name: str) -> Iterable[Patch]:
+        return own_path(self.context, name)
 
     def serialise(self, late: Statement) -> Iterable[Patch]:
         node, names = self.statement_at(self.open(late.path), late.line), list[str]()

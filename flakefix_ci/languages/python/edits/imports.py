@@ -104,7 +104,7 @@ def insert(module: cst.Module, statement: cst.BaseStatement, *, own: bool) -> cs
         spacing = [line for line in gap if line.comment is None]
         statement = statement.with_changes(leading_lines=spacing)
         body[index] = body[index].with_changes(leading_lines=[line for line in gap if line.comment])
-    else:
+    elif gap or not {index - 1, index} <= ranks.keys():  # else the file does not set its sections apart
         if index and ranks.get(index - 1, (-1,))[0] != rank[0]:
             statement = statement.with_changes(leading_lines=blank)
         if body[index:]:

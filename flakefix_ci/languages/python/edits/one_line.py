@@ -1,128 +1,124 @@
-"""Undoes a leak in one line, with the tools that pytest, unittest and Django have for it."""
+"""Undoes a leak in one line of the polluter, with the tools that pytest, unittest and Django have for it."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-import libcst as cst
-import libcst.matchers as m
-
 from flakefix_ci.domain.edits import Context
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.state import Leak
 from flakefix_ci.domain.suites import Case
-from flakefix_ci.languages.python.edits import annotations
+from flakefix_ci.languages.python.edits import annotations, imports
+from flakefix_ci.languages.python.edits.copies import copy_shared_data
+from flakefix_ci.languages.python.edits.leaking_line import monkeypatch_the_line, override_settings
 from flakefix_ci.languages.python.edits.restore import Restorer, short_name
-from flakefix_ci.languages.python.edits.source import Draft, Inapplicable, Source, attempt, body_of, code, comment
-from flakefix_ci.languages.python.edits.undoing import expression
+from flakefix_ci.languages.python.edits.source import Draft, Inapplicable, Source, attempt, comment, names_in
+from flakefix_ci.languages.python.edits.undoing import expression, is_empty, undoings
 
 _MOST_FUNCTIONS = 2
 _MOST_PIECES = 2
-_ASSIGNMENT = m.SimpleStatementLine([m.Assign(targets=[m.AssignTarget(m.Attribute() | m.Subscript())])])
-_CHDIR = m.SimpleStatementLine([m.Expr(m.Call(func=m.Attribute(m.Name("os"), m.Name("chdir"))))])
+_NO_CHANGE_YET = comment("So that it is put back afterwards.")
 
-_Writer = Callable[[Source, Case, Sequence[Leak], str], None]
+_Writer = Callable[[Source, Case, Sequence[Leak]], None]
 
 
 def in_one_line(context: Context) -> Iterator[Patch]:
-    diagnosis = context.diagnosis
-    if not 0 < len(diagnosis.leaks) <= _MOST_PIECES:
+    leaks = context.diagnosis.leaks
+    if not 0 < len(leaks) <= _MOST_PIECES:
         return
     restorer = Restorer(context)
-    cases = restorer.functions(diagnosis.writers if len(diagnosis.reproduction.culprits) > 1 else diagnosis.polluters)
+    cases = restorer.polluters
+    if not 0 < len(cases) <= _MOST_FUNCTIONS:
+        return
 
-    def patch(write: _Writer) -> Patch:
+    def patch(write: _Writer, title: str) -> Patch:
         draft = Draft(context.read)
         for case in cases:
-            write(draft[case.file], case, diagnosis.leaks, f"Undone afterwards, or {restorer.victim} fails.")
+            write(draft[case.file], case, leaks)
         who = short_name(cases[0]) if len(cases) == 1 else "the tests that change it"
-        return restorer.patch(draft, f"Restore {restorer.brief} after {who}")
+        return restorer.patch(draft, title.format(state=restorer.brief, who=who))
 
-    for write in (_override_settings, _at_the_line, _at_the_start) if 0 < len(cases) <= _MOST_FUNCTIONS else ():
-        yield from attempt(partial(patch, write))
-
-
-def _sides(line: cst.CSTNode) -> tuple[cst.BaseExpression, str]:
-    assignment = cst.ensure_type(cst.ensure_type(line, cst.SimpleStatementLine).body[0], cst.Assign)
-    value = code(assignment.value)
-    bare_tuple = isinstance(assignment.value, cst.Tuple) and not assignment.value.lpar
-    return assignment.targets[0].target, f"({value})" if bare_tuple else value
+    if all(leak.place and leak.place.file and context.is_test(leak.place.file) for leak in leaks):
+        yield from attempt(partial(patch, copy_shared_data, "Use a copy of {state} in {who}"))
+    for write in (override_settings, monkeypatch_the_line, _at_the_start):
+        yield from attempt(partial(patch, write, "Restore {state} after {who}"))
 
 
-def _override_settings(source: Source, case: Case, leaks: Sequence[Leak], why: str) -> None:
-    function = source.function(case.names)
-    first, *rest = body_of(function)
-    if "django.conf import settings" not in source.module.code or not rest or not m.matches(first, _ASSIGNMENT):
-        raise Inapplicable
-    target, value = _sides(first)
-    if not (found := re.fullmatch(r"settings\.([A-Z_]+)", code(target))):
-        raise Inapplicable
-    source.replace(function, function.with_changes(body=function.body.with_changes(body=rest)))
-    if len(re.findall(r"\bsettings\b", source.module.code)) == 1:
-        source.drop_line("from django.conf import settings")
-    source.import_name("django.test", "override_settings")
-    source.decorate(case.names, f"override_settings({found[1]}={value})")
-
-
-def _at_the_line(source: Source, case: Case, leaks: Sequence[Leak], why: str) -> None:
-    """The line that leaks becomes a call of monkeypatch."""
-    function, replaced = source.function(case.names), False
-
-    def rewrite(line: cst.CSTNode, _: object) -> cst.CSTNode:
-        nonlocal replaced
-        if call := _monkeypatching(line, leaks):
-            replaced = True
-            return line.with_changes(body=cst.ensure_type(source.parse(f"{call}\n")[0], cst.SimpleStatementLine).body)
-        return line
-
-    changed = m.replace(function, _ASSIGNMENT | _CHDIR, rewrite)
-    if case.unittest or not replaced:
-        raise Inapplicable
-    source.replace(function, cst.ensure_type(changed, cst.FunctionDef))
-    source.add_parameter(case.names, annotations.parameter(source, "monkeypatch"))
-    if not re.search(r"\bos\.", source.module.code):
-        source.drop_line("import os")
-
-
-def _monkeypatching(line: cst.CSTNode, leaks: Sequence[Leak]) -> str:
-    names = {word for leak in leaks for word in (leak.name, *re.findall(r"[^\W\d]\w*", leak.label)[-1:])}
-    if m.matches(line, _CHDIR):
-        call = code(cst.ensure_type(line, cst.SimpleStatementLine).body[0])
-        return call.replace("os.", "monkeypatch.", 1) if any(leak.kind == "setting" for leak in leaks) else ""
-    target, value = _sides(line)
-    if names.isdisjoint(re.findall(r"\w+", code(target))) or "\n" in value:
-        return ""
-    if isinstance(target, cst.Attribute):
-        is_new = any(leak.change == "added" and leak.name == target.attr.value for leak in leaks)
-        lenient = ", raising=False" if is_new else ""
-        return f"monkeypatch.setattr({code(target.value)}, {target.attr.value!r}, {value}{lenient})"
-    subscript = cst.ensure_type(target, cst.Subscript)
-    owner, key = code(subscript.value), code(subscript.slice[0])
-    return (
-        f"monkeypatch.setenv({key}, {value})"
-        if owner == "os.environ"
-        else f"monkeypatch.setitem({owner}, {key}, {value})"
-    )
-
-
-def _at_the_start(source: Source, case: Case, leaks: Sequence[Leak], why: str) -> None:
-    """Where product code does the writing, the state is noted before the test begins."""
+def _at_the_start(source: Source, case: Case, leaks: Sequence[Leak]) -> None:
+    """Where product code does the writing, the undoing is arranged before the test begins."""
     lines = []
     for leak in leaks:
-        if leak.kind == "environment" or (leak.kind == "contents" and leak.name == "dict"):
-            mapping = (
-                f"{source.module_name('os')}.environ" if leak.kind == "environment" else expression(leak.place, source)
-            )
-            if leak.place and leak.place.root != "module":
-                raise Inapplicable
-            source.decorate(case.names, f"{source.module_name('unittest.mock')}.patch.dict({mapping})")
-        elif leak.kind == "attribute" and leak.change == "changed" and not case.unittest:
-            path = expression(leak.place, source, rebinding=True)
-            if "." not in path:
-                raise Inapplicable
-            lines.append(f"monkeypatch.setattr({path.rpartition('.')[0]}, {leak.name!r}, {path})\n")
-        else:
+        if leak.place and leak.place.root != "module":
             raise Inapplicable
-    if lines:
-        source.prepend(case.names, source.parse(comment(why) + "".join(lines)))
-        source.add_parameter(case.names, annotations.parameter(source, "monkeypatch"))
+        if mapping := _mapping(leak, source):
+            source.decorate(case.names, f"{_patch(source)}.dict({mapping})")
+        elif case.unittest:
+            lines += [f"self.addCleanup({each})" for each in _cleanups(leak, source)]
+        else:
+            lines += _with_pytest(leak, source)
+    if not lines:
+        return
+    text = "".join(f"{line}\n" for line in lines)
+    for fixture in dict.fromkeys(re.findall(r"(?m)^(monkeypatch|request)\.", text)):
+        if _means_something_else(source, case, fixture):
+            raise Inapplicable
+        source.add_parameter(case.names, annotations.parameter(source, fixture))
+    source.prepend(case.names, source.parse(text))
+
+
+def _means_something_else(source: Source, case: Case, name: str) -> bool:
+    function = source.function(case.names)
+    return name in names_in(function.body) - names_in(function.params)
+
+
+def _patch(source: Source) -> str:
+    known = imports.spelling(source.module, source.path, "unittest.mock", "", "patch")
+    return known or f"{source.module_name('unittest.mock')}.patch"
+
+
+def _mapping(leak: Leak, source: Source) -> str:
+    if leak.kind == "environment":
+        return f"{source.module_name('os')}.environ"
+    if leak.kind == "reload":
+        return f"vars({expression(leak.place, source)})"
+    return expression(leak.place, source) if leak.kind == "contents" and leak.name == "dict" else ""
+
+
+def _cleanups(leak: Leak, source: Source) -> Sequence[str]:
+    """Arguments of addCleanup calls."""
+    if is_empty(leak) and leak.kind == "contents":
+        return [f"{expression(leak.place, source)}.clear"]
+    # A copy may stand in for an object's member for good. A module's is often imported by name, so it must stay.
+    if leak.kind == "contents" and leak.place and len(leak.place.steps) > 1:
+        return [f"setattr, {_swap(leak, source)}"]
+    if cleanups := undoings([leak], source)[0].cleanups:
+        return cleanups
+    raise Inapplicable
+
+
+def _with_pytest(leak: Leak, source: Source) -> list[str]:
+    if leak.kind == "attribute" and leak.change == "changed":
+        path = expression(leak.place, source, rebinding=True)
+        owner = path.rpartition(".")[0]
+        method = f"setattr({owner}" if owner else "setitem(globals()"
+        return [f"{_NO_CHANGE_YET}monkeypatch.{method}, {leak.name!r}, {path})"]
+    if leak.kind == "contents" and is_empty(leak):
+        return [f"request.addfinalizer({expression(leak.place, source)}.clear)"]
+    if leak.kind == "contents":
+        return [f"monkeypatch.setattr({_swap(leak, source)})"]
+    [undoing] = undoings([leak], source)
+    if leak.kind == "logger" and leak.part in ("handlers", "filters"):
+        return [f"monkeypatch.setattr({undoing.cleanups[0].removeprefix('setattr, ')})"]
+    if len(undoing.save) > 1 or len(undoing.restore) != 1 or re.search(r" = |\n", call := undoing.restore[0]):
+        raise Inapplicable
+    function = call.removesuffix("()") if call.endswith("()") else f"lambda: {call}"
+    return [*undoing.save, f"request.addfinalizer({function})"]
+
+
+def _swap(leak: Leak, source: Source) -> str:
+    """Arguments of setattr that put a copy in the place of a list or a set."""
+    path = expression(leak.place, source)
+    owner, _, name = path.rpartition(".")
+    if not owner or not name.isidentifier() or leak.name not in ("list", "set"):
+        raise Inapplicable
+    return f"{owner}, {name!r}, {leak.name}({path})"

@@ -17,7 +17,7 @@ from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.suites import Case
 from flakefix_ci.languages.python.edits import annotations, imports
 from flakefix_ci.languages.python.edits.restore import short_name, writes_the_answer
-from flakefix_ci.languages.python.edits.scope import narrow_any_scope
+from flakefix_ci.languages.python.edits.scope import narrow_any_scope, narrow_scope
 from flakefix_ci.languages.python.edits.source import (
     Draft,
     Inapplicable,
@@ -25,7 +25,6 @@ from flakefix_ci.languages.python.edits.source import (
     attempt,
     body_of,
     code,
-    comment,
     comment_lines,
     is_docstring,
     names_in,
@@ -51,8 +50,9 @@ class _Step:
 def own_setup(context: Context) -> Iterator[Patch]:
     for write in (_request_fixtures, _copy_steps, _set_directly):
         for patch in attempt(partial(write, context)):
-            yield patch
             # After the state-setter, the set-up now happens twice, unless they stop sharing what it sets up.
+            yield from map(patch.then, narrow_scope(context.on(patch)))
+            yield patch
             yield from map(patch.then, narrow_any_scope(context.on(patch)))
 
 
@@ -85,7 +85,6 @@ def _request_fixtures(context: Context) -> Patch:
         draft = Draft(context.read)
         source = draft[target.file]
         source.decorate(target.names, f"{source.module_name('pytest')}.mark.usefixtures({', '.join(map(repr, names))})")
-        source.explain(target.names, _why(context))
         return _patch(context, draft)
 
     missing = [name for name in offered if name not in _fixtures_of(originals[target.file], target)]
@@ -106,7 +105,8 @@ def _setter_names(context: Context) -> str:
 
 
 def _why(context: Context) -> str:
-    return f"Set up here, so that this test does not depend on {_setter_names(context)} running first."
+    named = f"Do not rely on {_setter_names(context)} to do this."
+    return named if len(comment_lines(named)) == 1 else "Do not rely on another test to do this."
 
 
 def _set_directly(context: Context) -> Patch:
@@ -138,7 +138,7 @@ def _set_directly(context: Context) -> Patch:
             )
         else:
             raise Inapplicable
-    source.prepend(target.names, source.parse(comment(_why(context)) + "".join(lines)))
+    source.prepend(target.names, source.parse("".join(lines)))
     if any(line.startswith("monkeypatch.") for line in lines):
         source.add_parameter(target.names, annotations.parameter(source, "monkeypatch"))
     return _patch(context, draft)

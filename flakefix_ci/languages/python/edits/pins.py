@@ -7,7 +7,7 @@ from flakefix_ci.domain.edits import Context
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.languages.python.edits import wrapping
 from flakefix_ci.languages.python.edits.restore import short_name
-from flakefix_ci.languages.python.edits.source import Draft, Source, attempt, comment
+from flakefix_ci.languages.python.edits.source import Draft, Source, attempt
 from flakefix_ci.languages.python.edits.undoing import Undoing
 
 
@@ -27,8 +27,7 @@ def _seeded(context: Context, seed: int, place: str) -> Patch:
     source = draft[target.file]
     generators = _generators(context, source)
     lines = tuple(f"{generator}.seed({seed})" for generator in generators)
-    why = "The outcome depends on the numbers drawn, so they are the same on every run."
-    statements = source.parse(comment(why) + "".join(f"{line}\n" for line in lines))
+    statements = source.parse("".join(f"{line}\n" for line in lines))
     if place == "test":
         source.prepend(target.names, statements)
     elif place == "fixture":  # for numbers drawn in set-up, and so that later tests keep their own
@@ -38,7 +37,7 @@ def _seeded(context: Context, seed: int, place: str) -> Patch:
             saved = f"saved_state_{index}" if index else "saved_state"
             undoings.append(Undoing((f"{saved} = {generator}.{get}()", line), (f"{generator}.{put}({saved})",)))
         wrap = wrapping.around_group if target.unittest else wrapping.around_tests
-        wrap(source, [target], "seeded", why, undoings)
+        wrap(source, [target], "seeded", undoings)
     else:
         source.after_imports(statements)
     reason = f"{short_name(target)} passes or fails with the random numbers that it draws."
@@ -62,12 +61,10 @@ def pin_zone(context: Context, zone: str) -> Iterator[Patch]:
                 f"self.addCleanup({tzset})",
                 "self.addCleanup(zone.stop)",
             )
-            source.prepend(target.names, source.parse(comment(why) + "\n".join(lines) + "\n"))
+            source.prepend(target.names, source.parse("\n".join(lines) + "\n"))
         else:
             save, restore = (f"monkeypatch.setenv('TZ', {zone!r})", f"{tzset}()"), ("monkeypatch.undo()", f"{tzset}()")
-            wrapping.around_tests(
-                source, [target], "fixed_time_zone", why, [Undoing(save, restore, fixture="monkeypatch")]
-            )
+            wrapping.around_tests(source, [target], "fixed_time_zone", [Undoing(save, restore, fixture="monkeypatch")])
         return draft.patch("pin-zone", f"Pin the time zone of {short_name(target)}", why)
 
     return attempt(write)

@@ -12,14 +12,14 @@ from flakefix_ci.domain.state import Leak
 from flakefix_ci.domain.suites import Case
 from flakefix_ci.languages.python.edits import annotations, wrapping
 from flakefix_ci.languages.python.edits.source import Draft, Inapplicable, Source, attempt, comment
-from flakefix_ci.languages.python.edits.undoing import Undoing, subject, undoings
+from flakefix_ci.languages.python.edits.undoing import Undoing, is_empty, subject, undoings
 
 _MOST_PIECES = 4
 """More than this is no single leak, and a patch that undid it all would be a blanket reset."""
 _MOST_FUNCTIONS = 3
 _MOST_FILES = 2
 
-_Wrapper = Callable[[Source, Sequence[Case], str, str, Sequence[Undoing]], None]
+_Wrapper = Callable[[Source, Sequence[Case], str, Sequence[Undoing]], None]
 
 
 def short_name(case: Case) -> str:
@@ -28,6 +28,8 @@ def short_name(case: Case) -> str:
 
 def writes_the_answer(context: Context, leak: Leak, literal: str | None) -> bool:
     """Whether to set the state to that literal, in the test itself, would supply what its assertion expects."""
+    if is_empty(leak):
+        return False
     signature = context.reproduction.failure.signature
     checked = set(re.findall(r"\w+", signature.statement if signature else ""))
     names = set(re.findall(r"\w+", leak.label)[-1:])
@@ -39,13 +41,16 @@ def restore_state(context: Context) -> Iterator[Patch]:
     if not 0 < len(diagnosis.leaks) <= _MOST_PIECES:
         return
     restorer = Restorer(context)
-    writers, polluters = restorer.functions(diagnosis.writers), restorer.functions(diagnosis.polluters)
+    writers, polluters = restorer.functions(diagnosis.writers), restorer.polluters
+    if all(map(is_empty, diagnosis.leaks)):
+        yield from attempt(partial(restorer.at_source, polluters, wrapping.in_teardown, "after each test near {}"))
+        if len(polluters) >= _MOST_FUNCTIONS:  # to fill it is ordinary use, so the test that minds empties it
+            yield from attempt(restorer.in_victim)
     if diagnosis.reproduction.harms_itself and len(writers) > _MOST_FUNCTIONS:
         polluters = [context.target]
-    elif len(diagnosis.reproduction.culprits) > 1:  # harmless changes add up, so any writer may take part
-        polluters = writers
     for cases in (writers, polluters):
-        if len(cases) <= _MOST_FUNCTIONS:
+        # A fixture is written once, but a clean-up in each test.
+        if len(cases) <= _MOST_FUNCTIONS and sum(case.unittest for case in cases) < _MOST_FUNCTIONS:
             yield from attempt(partial(restorer.at_source, cases, wrapping.around_tests, "after {}"))
     for cases in (polluters, writers):
         if len({case.file for case in cases}) <= _MOST_FILES:
@@ -59,14 +64,14 @@ def restore_state(context: Context) -> Iterator[Patch]:
     yield from attempt(partial(restorer.at_source, polluters, _reset_after_file, "to its first value after {}"))
 
 
-def _after_file(source: Source, _: Sequence[Case], name: str, why: str, found: Sequence[Undoing]) -> None:
-    wrapping.around_file(source, name, why, found, scope="module")
+def _after_file(source: Source, _: Sequence[Case], name: str, found: Sequence[Undoing]) -> None:
+    wrapping.around_file(source, name, found, scope="module")
 
 
-def _reset_after_file(source: Source, cases: Sequence[Case], name: str, why: str, found: Sequence[Undoing]) -> None:
+def _reset_after_file(source: Source, cases: Sequence[Case], name: str, found: Sequence[Undoing]) -> None:
     if not all(each.reset for each in found):
         raise Inapplicable
-    _after_file(source, cases, name, why, [replace(each, save=(), restore=each.reset) for each in found])
+    _after_file(source, cases, name, [replace(each, save=(), restore=each.reset) for each in found])
 
 
 class Restorer:
@@ -89,10 +94,10 @@ class Restorer:
         return list({(case.file, case.names or case.id): case for case in cases}.values())
 
     @property
-    def _why(self) -> str:
-        if self.context.reproduction.harms_itself:
-            return f"Undo the change to {self.state}, or a second run of {self.victim} fails."
-        return f"Undo changes to {self.state}, or {self.victim} fails when it runs later."
+    def polluters(self) -> list[Case]:
+        """With several culprits, harmless changes add up, so any writer may take part."""
+        diagnosis = self.context.diagnosis
+        return self.functions(diagnosis.writers if len(diagnosis.reproduction.culprits) > 1 else diagnosis.polluters)
 
     @property
     def _reason(self) -> str:
@@ -121,9 +126,7 @@ class Restorer:
         draft = Draft(self.context.read)
         for file in dict.fromkeys(case.file for case in cases):
             here = [case for case in cases if case.file == file]
-            in_victim = self.context.target in here and not self.context.reproduction.harms_itself
-            why = f"Undo changes to {self.state}, which later tests would see." if in_victim else self._why
-            wrap(draft[file], here, self.name, why, undoings(self.leaks, draft[file]))
+            wrap(draft[file], here, self.name, undoings(self.leaks, draft[file]))
         who = short_name(cases[0]) if len(cases) == 1 else "the tests that change it"
         return self.patch(draft, f"Restore {self.brief} {when.format(who)}")
 
@@ -138,8 +141,8 @@ class Restorer:
         if any(writes_the_answer(self.context, leak, leak.before_source) for leak in self.leaks):
             raise Inapplicable
         found = undoings(self.leaks, source)
-        why = f"Tests change {self.state}, and this one needs it clean."
-        source.prepend(target.names, source.parse(wrapping.reset_text(why, found)))
+        why = "" if all(map(is_empty, self.leaks)) else comment("Earlier tests may have changed this.")
+        source.prepend(target.names, source.parse(why + wrapping.reset_text(found)))
         for each in found:
             if each.fixture:
                 source.add_parameter(target.names, annotations.parameter(source, each.fixture))
@@ -149,12 +152,11 @@ class Restorer:
         draft, target = Draft(self.context.read), self.context.target
         source = draft[target.file]
         source.function(target.names)
-        found = undoings(self.leaks, source)
+        found = undoings(self.leaks, source, prefix="original")
         if any(each.fixture for each in found) or not any(each.save for each in found):
             raise Inapplicable
-        why = f"Tests change {self.state}, and this one needs it as it was at import."
         resets = [replace(each, reset=each.restore) for each in found]
-        source.prepend(target.names, source.parse(wrapping.reset_text(why, resets)))
+        source.prepend(target.names, source.parse(wrapping.reset_text(resets)))
         for line in (line for each in found for line in each.save):
             source.add_definition(source.parse(f"{line}\n")[0], before=target.names[0])
         return self.patch(draft, f"Put back {self.brief} before {self.victim}")
@@ -164,24 +166,5 @@ class Restorer:
         draft = Draft(self.context.read)
         source = draft[posixpath.join(folder, "conftest.py")]
         source.annotated |= draft[self.context.target.file].annotated
-        wrapping.around_file(source, self.name, self._why, undoings(self.leaks, source))
+        wrapping.around_file(source, self.name, undoings(self.leaks, source))
         return self.patch(draft, f"Restore {self.brief} after each test")
-
-
-def copy_parameter(context: Context) -> Iterator[Patch]:
-    """A parametrize value is made once, at import, and shared by every run and every test that names it."""
-    names = dict.fromkeys(
-        leak.place.name for leak in context.diagnosis.leaks if leak.place and leak.place.root == "parameter"
-    )
-
-    def write(method: str) -> Patch:
-        draft = Draft(context.read)
-        case = context.inventory.by_id[context.reproduction.culprits[0]]
-        source = draft[case.file]
-        why = "The parameter is made once and shared between runs, so this test works on a copy."
-        lines = "".join(f"{name} = {source.module_name('copy')}.{method}({name})\n" for name in names)
-        source.prepend(case.names, source.parse(comment(why) + lines))
-        return draft.patch("copy-parameter", f"Copy the shared parameter of {short_name(case)}", why)
-
-    for method in ("copy", "deepcopy") if names else ():
-        yield from attempt(partial(write, method))

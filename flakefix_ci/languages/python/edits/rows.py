@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 
 import libcst as cst
-import libcst.matchers as m
 
 from flakefix_ci.domain.edits import Context
 from flakefix_ci.domain.patches import Patch
@@ -51,8 +50,7 @@ def _as_django_test(draft: Draft, case: Case) -> Patch:
     if not plain or (imported and imported[1] != "django.test"):
         raise Inapplicable
     source.replace(plain[0], cst.Name("TestCase"))
-    if not m.findall(source.module, m.Attribute(value=m.Name("unittest"))):
-        source.drop_line("import unittest")
+    source.drop_if_unused("import unittest")
     source.import_name("django.test", "TestCase")
     reason = f"{case.names[0]} ran outside a transaction, so its rows stayed for later tests."
     return draft.patch("isolate-rows", f"Roll back the rows of {case.names[0]} after each test", reason)

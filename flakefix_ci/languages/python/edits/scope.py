@@ -19,7 +19,6 @@ _PER_TEST = {
     "tearDownClass": "tearDown",
 }
 _WIDE_SCOPE = m.Arg(keyword=m.Name("scope"), value=m.SimpleString(m.MatchIfTrue(lambda text: "function" not in text)))
-_WHY = "One for each test, so that no test sees what another left in it."
 
 
 def narrow_scope(context: Context) -> Iterator[Patch]:
@@ -95,7 +94,6 @@ def _narrow_fixture(context: Context, path: str, names: Names) -> Patch:
     draft = Draft(context.read)
     function = draft[path].function(names)
     draft[path].replace(function, narrowed(function))
-    draft[path].explain(names, _WHY)
     reason = f"Tests shared one `{names[-1]}`, so each saw what earlier ones had left in it."
     return draft.patch("narrow-scope", f"Give each test its own {names[-1]}", reason)
 
@@ -116,6 +114,5 @@ def _narrow_class(context: Context, case: Case) -> Patch:
         for old, new in ((function.params.params[0].name.value, "self"), (name, _PER_TEST[name])):
             method = cst.ensure_type(m.replace(method, m.Name(old), cst.Name(new)), cst.FunctionDef)
         source.replace(function, method)
-    source.explain((*owner, _PER_TEST[found[0]]), _WHY)
     reason = f"The tests of {owner[-1]} shared one set-up, so each saw what earlier ones had left in it."
     return draft.patch("narrow-scope", f"Set up {owner[-1]} for each test", reason)

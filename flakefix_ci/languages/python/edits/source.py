@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ Definition = cst.FunctionDef | cst.ClassDef
 Names = tuple[str, ...]
 _COMMENT_WIDTH = 76
 _OLD_PYTHON = re.compile(rb"""(requires-python|python_requires|\bpython)\s*=\s*["']?[>=^~ ]+3\.[0-8]\b""")
+_IMPORTS_MOCK = re.compile(r"^(try:\s+)?(from unittest )?import mock\r?$", re.MULTILINE)
 # Comments and docstrings are matched only to be passed over.
 _STRING = re.compile(rb"""\#[^\n]*|"{3}.*?"{3}|'{3}.*?'{3}|(')[^'\n]*'|(")[^"\n]*\"""", re.DOTALL)
 
@@ -125,12 +127,21 @@ class Source:
         self.module = cst.ensure_type(self.module.deep_replace(old, new), cst.Module)
 
     def prepend(self, names: Names, statements: Sequence[cst.BaseStatement]) -> None:
-        """Put statements at the start of a function, after its docstring."""
+        """Put statements at the start of a function: after its docstring, and any declaration that they need."""
         function = self.function(names)
-        body = body_of(function)
+        body, used = body_of(function), names_in(*statements)
         start = int(is_docstring(body[0]))
-        rest = [_spaced(body[start], 1), *body[start + 1 :]] if body[start:] else []
-        self.set_body(function, [*body[:start], *statements, *rest])
+        for index, each in enumerate(itertools.takewhile(_is_declaration, body[start:]), start + 1):
+            if names_in(each) & used:
+                start = index
+        first, *others = statements
+        if not (rest := body[start:]):
+            self.set_body(function, [*body, *statements])
+            return
+        # A single plain line needs no paragraph of its own.
+        apart = bool(others) or _is_commented(first) or not isinstance(first, cst.SimpleStatementLine)
+        first, rest[0] = _spaced(first, _blank_lines(rest[0])), _spaced(rest[0], int(apart))
+        self.set_body(function, [*body[:start], first, *others, *rest])
 
     def add_member(self, names: Names, statement: cst.BaseStatement) -> None:
         """Put a method before a class's first one."""
@@ -186,12 +197,18 @@ class Source:
         """`text` may hold an annotation."""
         function, (name, _, kind) = self.function(names), text.partition(": ")
         parameters = list(function.params.params)
-        if name not in {each.name.value for each in parameters}:
-            index = next((i for i, each in enumerate(parameters) if each.default), len(parameters))
-            parameters.insert(
-                index, cst.Param(cst.Name(name), cst.Annotation(cst.parse_expression(kind)) if kind else None)
-            )
-            self.replace(function.params, function.params.with_changes(params=parameters))
+        if name in {each.name.value for each in parameters}:
+            return
+        if re.search(rf"(?<!def )\b{names[-1]}\(", self.module.code):  # another test calls it, and would not pass it
+            raise Inapplicable
+        new = cst.Param(cst.Name(name), cst.Annotation(cst.parse_expression(kind)) if kind else None)
+        index = next((i for i, each in enumerate(parameters) if each.default), len(parameters))
+        if index == len(parameters) and code(function.params).rstrip().endswith(","):  # one to a line
+            new = new.with_changes(comma=parameters[-1].comma)
+            separator = cst.Comma(whitespace_after=function.whitespace_before_params)
+            parameters[-1] = parameters[-1].with_changes(comma=separator)
+        parameters.insert(index, new)
+        self.replace(function.params, function.params.with_changes(params=parameters))
 
     def unused_name(self, name: str) -> str:
         taken = set(re.findall(r"\w+", self.module.code))
@@ -201,6 +218,8 @@ class Source:
         """How this file can spell a module, which is imported if it has to be. `file` marks a project's own."""
         if spelling := imports.spelling(self.module, self.path, module, file):
             return spelling
+        if module == "unittest.mock" and _IMPORTS_MOCK.search(self.module.code):
+            return "mock"
         top = module.partition(".")[0]
         clash = top in imports.bound_names(self.module) and not imports.spelling(self.module, self.path, top, "")
         alias = self.unused_name(f"{module.rpartition('.')[2]}_module") if clash else None
@@ -209,6 +228,15 @@ class Source:
             return "mock"
         self.add_import(f"import {module}" + (f" as {alias}" if alias else ""), own=bool(file))
         return alias or module
+
+    def member_name(self, module: str, name: str) -> str:
+        """How this file can spell a member of a library's module, which is imported if it has to be."""
+        if spelling := imports.spelling(self.module, self.path, module, "", name):
+            return spelling
+        if name in imports.bound_names(self.module) or imports.spelling(self.module, self.path, module, ""):
+            return f"{self.module_name(module)}.{name}"
+        self.import_name(module, name)
+        return name
 
     def import_name(self, module: str, name: str) -> None:
         """On the line that imports from that library's module already, if it is a single one."""
@@ -222,7 +250,11 @@ class Source:
         if name not in imports.bound_names(self.module):
             self.add_import(f"from {module} import {name}", own=False)
 
-    def drop_line(self, line: str) -> None:
+    def drop_if_unused(self, line: str) -> None:
+        """Drop an import of one name, if the patch has taken away its last use."""
+        mention = re.compile(rf"\b{line.split()[-1]}\b".encode())
+        if len(mention.findall(self.module.bytes)) != 1 or len(mention.findall(self._content or b"")) == 1:
+            return
         body = [each for each in self.module.body if code(each).strip() != line]
         if body and body[0] is not self.module.body[0] and not _is_commented(body[0]):
             body[0] = body[0].with_changes(leading_lines=[])
@@ -230,6 +262,10 @@ class Source:
 
     def add_import(self, line: str, *, own: bool) -> None:
         self.module = imports.insert(self.module, cst.parse_statement(line), own=own)
+
+
+def _is_declaration(statement: cst.BaseStatement) -> bool:
+    return m.matches(statement, m.SimpleStatementLine([m.Global() | m.Import() | m.ImportFrom()]))
 
 
 def _blank_lines(statement: cst.BaseStatement) -> int:

@@ -1,6 +1,7 @@
 """The code that saves and puts back one leaked piece of state."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -41,13 +42,18 @@ def subject(leak: Leak) -> str:
 _PLUMBING = (".__defaults__", ".__closure__[0].cell_contents", ".fget", ".__wrapped__")
 
 
-def undoings(leaks: Sequence[Leak], source: Source) -> list[Undoing]:
-    leaks = _merged(leaks)
-    names = [f"saved_{subject(leak)}" for leak in leaks]
-    return [
-        _WRITERS[leak.kind](leak, source, name if names.count(name) == 1 else f"{name}_{index + 1}")
-        for index, (leak, name) in enumerate(zip(leaks, names, strict=True))
-    ]
+def is_empty(leak: Leak) -> bool:
+    """Whether the clean state is a cache or a container with nothing in it."""
+    return leak.kind in ("cache", "django-cache", "mock") or leak.before_source in ("[]", "{}", "set()")
+
+
+def undoings(leaks: Sequence[Leak], source: Source, prefix: str = "saved") -> list[Undoing]:
+    found, uses = [], Counter[str]()
+    for leak in _merged(leaks):
+        name = f"{prefix}_{subject(leak)}"
+        found.append(_WRITERS[leak.kind](leak, source, f"{name}_{uses[name] + 1}" if uses[name] else name))
+        uses[name] += bool(found[-1].save)
+    return found
 
 
 def _merged(leaks: Sequence[Leak]) -> list[Leak]:
@@ -77,6 +83,11 @@ def expression(place: Place | None, source: Source, *, rebinding: bool = False) 
     member = place.steps[0][1:] if len(place.steps) > rebinding else ""
     if member and (name := imports.spelling(source.module, source.path, place.name, place.file, member)):
         return name + "".join(place.steps[1:])
+    is_class = len(place.steps) > 1 and re.fullmatch(r"[A-Z]+[a-z]\w*", member)
+    known = imports.spelling(source.module, source.path, place.name, place.file)
+    if is_class and "." in place.name and not known and member not in imports.bound_names(source.module):
+        source.add_import(f"from {place.name} import {member}", own=bool(place.file))
+        return steps[1:]
     return source.module_name(place.name, place.file) + steps
 
 
@@ -121,7 +132,7 @@ def _contents(leak: Leak, source: Source, saved: str) -> Undoing:
         return f"{target}.clear()", f"{target}.{'extend' if leak.name == 'deque' else 'update'}({value})"
 
     reset = fill(leak.before_source) if leak.before_source else ()
-    if leak.before_source in ("[]", "{}"):
+    if is_empty(leak):
         reset = (f"{target}.clear()",)
     return Undoing((f"{saved} = {copy}",), fill(saved), reset=reset, fixture=_fixture(leak))
 
@@ -238,13 +249,14 @@ def _file(leak: Leak, source: Source, saved: str) -> Undoing:
     if leak.change != "added":
         if leak.before != "file":
             return _same_either_way(f"{source.module_name('os')}.makedirs({path}, exist_ok=True)")
-        path = f"{source.module_name('pathlib')}.Path({path})"
+        path = f"{source.member_name('pathlib', 'Path')}({path})"
         return Undoing((f"{saved} = {path}.read_bytes()",), (f"{path}.write_bytes({saved})",), fixture=_fixture(leak))
-    os = source.module_name("os")
-    line = f"if {os}.path.lexists({path}):\n    {os}.remove({path})"
     if leak.after == "folder":
-        line = f"if {os}.path.isdir({path}):\n    {source.module_name('shutil')}.rmtree({path})"
-    return replace(_same_either_way(line), fixture=_fixture(leak))
+        function, arguments = f"{source.module_name('shutil')}.rmtree", f"{path}, ignore_errors=True"
+    else:
+        function, arguments = f"{source.member_name('pathlib', 'Path')}({path}).unlink", "missing_ok=True"
+    undoing = _same_either_way(f"{function}({arguments})")
+    return replace(undoing, cleanups=(f"{function}, {arguments}",), fixture=_fixture(leak))
 
 
 def _path(leak: Leak, source: Source) -> str:

@@ -171,21 +171,6 @@ class Waits(WaitingEditor):
                     yield self.patch(source, "set-file-time", f"Move the file's time on in {self.test_name}")
                     return
 
-    def use_own_path(self, name: str) -> Iterator[Patch]:
-        for form in ("tmp_path / {}", "str(tmp_path / {})") if not self.context.target.unittest else ():
-            source, users = self.open(self.context.target.file), {}
-            for each in descendants(source.root):
-                if each.type == "string" and text(each)[1:-1].rpartition("/")[2] == name:
-                    quote = text(each)[0]
-                    source.replace(each, form.format(f"{quote}{name}{quote}"))
-                    users[self.function_around(each).id] = self.function_around(each)
-            if not all(map(self.syntax.is_top, users.values())):
-                return
-            for parameters in filter(None, (field(each, "parameters") for each in users.values())):
-                if "tmp_path" not in text(parameters):
-                    source.insert(parameters.end_byte - 1, ", tmp_path" if parameters.named_children else "tmp_path")
-            yield self.patch(source, "own-path", f"Give each test its own {name}")
-
     def use_any_port(self, port: int) -> Iterator[Patch]:
         """Where one function both binds the port and uses it."""
         original = self.open(self.context.target.file)
