@@ -1,6 +1,7 @@
 """`flakefix init`."""
 
 import os
+from collections.abc import Mapping
 from difflib import unified_diff
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def init(project: str | None, apply: bool, yes: bool, server: str | None) -> Non
     for suite in found:
         jobs = ", ".join(job.name for job in suite.jobs) or "none yet"
         _say(f"Found {suite.toolchain.name} tests in {suite.folder} (jobs: {jobs}).")
-    project = (project or _usual_copy(repository, server)).strip("/")
+    project = (project or _usual_copy(repository, server, os.environ if apply else {})).strip("/")
     if apply:
         setup = Setup(locate(os.environ, repository.origin(), server), os.environ, root)
         own = root / config.FILE
@@ -80,12 +81,12 @@ def init(project: str | None, apply: bool, yes: bool, server: str | None) -> Non
     _say(_NEXT)
 
 
-def _usual_copy(repository: Repository, server: str | None) -> str:
+def _usual_copy(repository: Repository, server: str | None, variables: Mapping[str, str]) -> str:
     """The group is written out, since in a fork GitLab's variable for it names the fork's."""
     try:
-        return f"{locate({}, repository.origin(), server).path.partition('/')[0]}/flakefix-ci"
+        return f"{locate(variables, repository.origin(), server).path.partition('/')[0]}/flakefix-ci"
     except UsageError:
-        return scaffold.DEFAULT_PROJECT
+        return f"{scaffold.UNKNOWN_GROUP}/flakefix-ci"
 
 
 def _carry_out(steps: list[Step], *, ask: bool) -> None:

@@ -14,10 +14,10 @@ from flakefix_ci.hosts.gitlab import deployments, rules
 from flakefix_ci.hosts.gitlab.ci_file import COMPONENT, CiFile, Table, items, merged
 from flakefix_ci.hosts.gitlab.ci_yaml import dump
 from flakefix_ci.onboarding import parallel
-from flakefix_ci.onboarding.job_script import TestLine, find_wrapper
+from flakefix_ci.onboarding.job_script import TestLine, as_setup, find_wrapper
 from flakefix_ci.onboarding.survey import Found, TestJob, report_changes
 
-DEFAULT_PROJECT = "$CI_PROJECT_ROOT_NAMESPACE/flakefix-ci"
+UNKNOWN_GROUP = "YOUR-GROUP"
 
 
 def with_jobs(root: Path, suites: Sequence[Found], ci: CiFile) -> list[Found]:
@@ -78,7 +78,10 @@ def _changes(suites: Sequence[Found], ci: CiFile, project: str, default_branch: 
     suffixes = [f":{suite.name}" if len(suites) > 1 else "" for suite in suites]
     if not ci.components:
         includes = [_include(suite, suffix, project) for suite, suffix in zip(suites, suffixes, strict=True)]
-        yield "Add to `include`." if "include" in ci.config else "Add at the top.", {"include": includes}
+        comment = "Add to `include`." if "include" in ci.config else "Add at the top."
+        if project.startswith(f"{UNKNOWN_GROUP}/"):
+            comment += f" Replace {UNKNOWN_GROUP} with the group that holds your copy of flakefix-ci."
+        yield comment, {"include": includes}
     for suite, suffix in zip(suites, suffixes, strict=True):
         for job in suite.jobs:
             changes = report_changes(suite, job, ci)
@@ -102,9 +105,9 @@ def _changes(suites: Sequence[Found], ci: CiFile, project: str, default_branch: 
 def _include(suite: Found, suffix: str, project: str) -> Table:
     job = suite.jobs[0]
     inputs = {
-        "project": project if project != DEFAULT_PROJECT else "",
+        "project": project,
         "test_job": job.name,
-        "setup": job.line.setup if job.line else "\n".join(map(str, items(job.config["script"])[:-1])),
+        "setup": job.line.setup if job.line else as_setup(map(str, items(job.config["script"])[:-1])),
         "suite": suite.name if suffix else "",
         "suffix": suffix,
     }

@@ -45,7 +45,7 @@ def changes(root, ci):
     """Where init knows no test job, as in a C project, the include alone borrows from the likeliest one."""
     suites = [each for each in survey(root, Repository.open(root).working_files(), ci) if each.jobs]
     if suites:
-        found = yaml.safe_load(scaffold.ci_lines(suites, ci, scaffold.DEFAULT_PROJECT, "main"))
+        found = yaml.safe_load(scaffold.ci_lines(suites, ci, "acme/flakefix-ci", "main"))
     else:
         scripted = [name for name, job in ci.jobs.items() if "script" in job]
         found = {"include": [{"inputs": {"test_job": min(scripted, key=lambda x: not re.search("test|check", x))}}]}

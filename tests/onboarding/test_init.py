@@ -19,6 +19,7 @@ from tests.support.pipelines import schema_errors
 from tests.support.projects import make_project, minimal_environment
 
 CI = ".gitlab-ci.yml"
+UNKNOWN = "YOUR-GROUP/flakefix-ci"
 PYTHON = {"pyproject.toml": "", "tests/test_a.py": "def test_a(): pass"}
 
 
@@ -40,7 +41,7 @@ def run_init(tmp_path, monkeypatch):
 def follow(root, lines):
     """Merge the lines in, as the user is told to. Afterwards the file is valid, and doctor has no complaint."""
     config = merged(yaml.safe_load((root / CI).read_text()) if (root / CI).exists() else {}, lines)
-    (root / CI).write_text(yaml.safe_dump(config).replace("$CI_PROJECT_ROOT_NAMESPACE", "acme"))  # No origin.
+    (root / CI).write_text(yaml.safe_dump(config).replace("YOUR-GROUP", "acme"))  # No origin.
     assert schema_errors(config) == []
     ci = CiFile.read(root)
     findings = check_ci_file(ci, survey(root, Repository.open(root).working_files(), ci), load_settings(root), "main")
@@ -112,7 +113,7 @@ def test_each_runner_gets_a_working_set_up(run_init, tmp_path, files, script, co
         assert " ".join(load_settings(tmp_path).suites[0].command) == (command or script)
         assert lines["unit"].get("script") == (changed and [changed])
         assert lines["unit"]["artifacts"] == {"when": "always", "paths": [report], "reports": {"junit": [report]}}
-    assert lines["include"][0]["inputs"] == {"test_job": "unit" if has_job else "test"}
+    assert lines["include"][0]["inputs"] == {"project": UNKNOWN, "test_job": "unit" if has_job else "test"}
     follow(tmp_path, lines)
     assert run_init(None) == {}
 
@@ -233,8 +234,16 @@ def test_only_deployments_that_would_run_on_our_branches_get_a_rule(run_init, tm
 def test_it_changes_no_file_that_exists_and_odd_names_stay_text(run_init, tmp_path):
     name = 'a: "b"\n# c'
     files = PYTHON | {".flakefix.toml": "greens = 5\n", CI: yaml.safe_dump({name: {"script": "pytest"}})}
-    assert run_init(files)["include"][0]["inputs"] == {"test_job": name}
+    assert run_init(files)["include"][0]["inputs"] == {"project": UNKNOWN, "test_job": name}
     assert Git(tmp_path).status() == []
+
+
+def test_setup_picks_no_shard_and_an_unknown_group_is_left_to_fill_in(run_init):
+    shard = "FILES=$(./split $CI_NODE_INDEX \\\n  $CI_NODE_TOTAL)"
+    script = [f"pip install .\n{shard}", "export DB=shop_$CI_NODE_INDEX", "pytest $FILES"]
+    [include] = run_init(PYTHON | {CI: yaml.safe_dump({"test": {"parallel": 2, "script": script}})})["include"]
+    assert include["inputs"]["setup"] == "pip install .\nexport DB=shop_$CI_NODE_INDEX"
+    assert include["component"].startswith("$CI_SERVER_FQDN/YOUR-GROUP/flakefix-ci/")
 
 
 def test_a_project_without_tests_is_refused(run_init, tmp_path):
