@@ -134,6 +134,8 @@ def replay(report: Path, keys: tuple[str, ...], url: str | None) -> None:
         click.echo("The report has no findings, so nothing was replayed.")
     for each in findings:
         click.echo(one_line(f"{each.key} {each.claim}: {each.replay}", 500))
+        if each.mismatch:
+            click.echo(f"  {each.mismatch}")
     raise click.exceptions.Exit(int(any(each.replay != HELD for each in findings)))
 
 

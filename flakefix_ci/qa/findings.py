@@ -16,6 +16,10 @@ Step = dict[str, Any]
 """`do` names a method of the driver, and the rest are its arguments."""
 
 
+def expectation(step: Step, value: str) -> str:
+    return {"contains": "text with ", "lacks": "no "}.get(step["comparison"], "") + value
+
+
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     """That nothing ran is no pass."""
     return min(verdicts, key=VERDICTS.index, default="incomplete")
@@ -39,6 +43,8 @@ class Finding:
     """A file in the run's folder."""
     confirmed: bool = False
     replay: str = "It was not replayed."
+    mismatch: str = ""
+    """The two values that the replay compared, if its check failed."""
 
     @property
     def key(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.qa.findings import VALUE_LIMIT, Finding, Step
+from flakefix_ci.qa.findings import VALUE_LIMIT, Finding, Step, expectation
 from flakefix_ci.qa.instructions import describe
 from flakefix_ci.qa.kit import Driver, StepError
 from flakefix_ci.qa.kit.values import Outcome
@@ -46,6 +46,7 @@ def _judged(finding: Finding, outcome: Outcome | None, stopped: str) -> Finding:
     if outcome.holds:
         return replace(finding, confirmed=False, replay=HELD)
     step, got = finding.steps[-1], one_line(outcome.actual, 120)
+    finding = replace(finding, mismatch=f"expected {one_line(expectation(step, outcome.expected), 120)}, got {got}")
     fixed = step["expected"]["from"] == "literal" and step["comparison"] in ("equals", "same-number")
     # A fixed value may be missed only because earlier attempts left their data behind.
     if fixed and outcome.actual[:VALUE_LIMIT] != finding.actual:

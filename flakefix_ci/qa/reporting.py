@@ -135,7 +135,7 @@ def read_findings(path: Path) -> list[tuple[Finding, bool]]:
         for each in stored["findings"]:
             for step in each["steps"]:
                 jsonschema.validate(arguments(step), ACTIONS[str(step["do"])][1])
-            values = {part.name: each[part.name] for part in fields(Finding)}
+            values = {part.name: each[part.name] for part in fields(Finding) if part.name != "mismatch"}
             values["steps"] = tuple(values["steps"])
             found.append((Finding(**values), bool(each["signed_in"])))
     except OSError as error:

@@ -13,7 +13,7 @@ from flakefix_ci.config import Qa
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.journal import plain
 from flakefix_ci.qa import steps
-from flakefix_ci.qa.findings import SEVERITIES, VALUE_LIMIT, Attempt, Finding, Step
+from flakefix_ci.qa.findings import SEVERITIES, VALUE_LIMIT, Attempt, Finding, Step, expectation
 from flakefix_ci.qa.kit import Driver, StepError
 from flakefix_ci.qa.kit.values import ABSENT, Outcome, as_text
 from flakefix_ci.qa.plans import Flow
@@ -216,7 +216,7 @@ class Tester:
     def _find(self, number: int, goal: str, severity: str, outcome: Outcome) -> None:
         step = self._steps[number]
         route, subject = self._subject(step)
-        expected = {"contains": "text with ", "lacks": "no "}.get(step["comparison"], "") + outcome.expected
+        expected = expectation(step, outcome.expected)
         self._findings[number] = Finding(
             self._flow.id,
             route,

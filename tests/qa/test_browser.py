@@ -182,6 +182,7 @@ def test_a_replay_confirms_only_what_fails_again_in_the_same_way(app, session, t
     assert (fault.actual, fault.confirmed, steady.confirmed) == ("GET /orders/:id answered 500", True, True)
     assert not (once.confirmed or drifting.confirmed or late.confirmed)
     assert "held" in once.replay and "another value, 3" in drifting.replay and "another way" in late.replay
+    assert [each.mismatch for each in (steady, once, drifting)] == ["expected 2, got 1", "", "expected 2, got 3"]
     assert attempt.withdrawn == ("It is right (expected 1, got (absent)): A typo.",)
     assert len({each.key for each in attempt.findings}) == 5
 
