@@ -47,7 +47,8 @@ rm {folder}/loading-$$
 exit $status
 """
 _AT_START = re.compile(rb"^(?:func (?:init|TestMain)\(|var )", re.MULTILINE)
-_LOGGING = re.compile(r"\.Logf?\(")
+_LOGGING = re.compile(r"\.Logf?\(|^(defer |go )?[\w.]*(?i:log(?!in|out)|debug|trace|print|dump)[\w.]*\(")
+_FAILING = re.compile(r"\b(t|tb|b)\.(Error|Fatal)f?\(|\b(assert|require)\w*[.(]")
 _PRODUCT_BUG = (
     "The failure is {}, which may be a bug in the code under test and not in the test. "
     "Read the stack before you accept a change to tests alone."
@@ -287,8 +288,8 @@ class Go(CommandRunner):
         printed += re.findall(r"^([\w.-]+_test\.go):(\d+): ?(.*)", details, re.MULTILINE)
         said = [((os.path.normpath(f"{folder}/{name}"), int(line)), text) for name, line, text in printed]
         # What a test logs looks just like its failures, and so does what a library logs through it.
-        said = [(at, text) for at, text in said if (root / at[0]).exists()] or said
-        said = [(at, text) for at, text in said if not _LOGGING.search(source_line(root / at[0], at[1]))] or said
+        doubts = {at: _doubt(source_line(root / at[0], at[1])) for at, _ in said}
+        said = [(at, text) for at, text in said if doubts[at] == min(doubts.values())]
         message = ""
         if said:
             (name, line), text = said[0]
@@ -359,3 +360,10 @@ class Go(CommandRunner):
 def _documents(text: str) -> Iterator[dict[str, list[str]]]:
     """`go list -json` prints one object after another, each starting a line."""
     return map(json.loads, filter(str.strip, re.split(r"^(?=\{)", text, flags=re.MULTILINE)))
+
+
+def _doubt(line: str) -> int:
+    """How unlikely it is that what this line of source printed is a failure. A library's logger has no line here."""
+    if _FAILING.search(line):
+        return 0
+    return 1 if line and not _LOGGING.search(line) else 2

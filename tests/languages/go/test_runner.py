@@ -58,9 +58,15 @@ import (
 var runs, armed int
 
 func TestOnce(t *testing.T) {
+	note(t, "starting")
 	if runs++; runs > 1 {
 		t.Fatal("again")
 	}
+}
+
+func note(t *testing.T, text string) {
+	t.Helper()
+	t.Log(text)
 }
 
 func TestArm(t *testing.T) { armed++ }
@@ -120,6 +126,11 @@ def test_tests_are_listed_and_known_by_gos_own_names(lab):
         "odd/odd_test.go::TestOnce",
     )
     assert lab.id("TestTotal/of_three") == lab.id("example.com/shop.TestTotal") == "shop_test.go::TestTotal"
+
+
+def test_a_failures_message_is_not_what_a_helper_logged(lab):
+    twice = order(lab, "TestOnce", "TestOnce")
+    assert lab.bench.run(twice).of(twice.order[0]).message.endswith(": again")
 
 
 def test_an_exact_order_is_imposed_after_the_other_packages(lab):
