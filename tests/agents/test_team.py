@@ -170,7 +170,7 @@ def test_a_small_patch_is_reviewed_if_only_green_runs_speak_for_it(model, run):
     ran = run(team="lone", cycles=1)
 
     assert ran.result["outcome"] == "escalated" and "It cures nothing" in ran.result["summary"]
-    assert "assert [] == ['HI']" in model.asked("reviewer")[0].prompt
+    assert model.asked("reviewer")[0].prompt.count("assert [] == ['HI']") == 1
 
 
 def test_investigators_cannot_spend_the_fixers_budget(model, run):

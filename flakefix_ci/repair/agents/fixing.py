@@ -12,6 +12,7 @@ from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.text import one_line
 from flakefix_ci.guards import confine
 from flakefix_ci.lab.wording import describe
+from flakefix_ci.repair.agents.excerpts import failure_text
 from flakefix_ci.repair.agents.experiments import experiment_tools
 from flakefix_ci.repair.agents.inquiry import LENSES, Lead
 from flakefix_ci.repair.agents.investigation import Investigation, objections
@@ -93,7 +94,7 @@ class Fixer:
         if not self.case.settled:
             parts += [
                 "No trial makes this test fail at will, so no measurement can show that the diff cures it.",
-                quoted(f"the failure of {failure.test}", f"{failure.message}\n{failure.details}", 4_000),
+                quoted(f"the failure of {failure.test}", failure_text(failure.message, failure.details), 4_000),
                 quoted("its author's account", self.checkpoint.reason, 3_000),
             ]
         text = "\n\n".join([*parts, quoted("the diff", diff, _MOST_REVIEWED)])
@@ -224,7 +225,7 @@ class Fixer:
             trial = bench.run(condition, patch, fresh=False)
             if not trial.passed(name):
                 run = trial.of(name)
-                said = f"{run.message}\n{run.details}" if run else "\n".join(trial.errors) or trial.output
+                said = failure_text(run.message, run.details) if run else "\n".join(trial.errors) or trial.output
                 yield Check("tests", "failed", f"{name} {where}:\n{said[-6_000:]}")
 
         if last and diagnosis:
