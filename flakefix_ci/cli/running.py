@@ -77,9 +77,15 @@ def run_locally(
     def has_new_sources() -> bool:
         return tree == "either" and any(map(rules_for, uncommitted.changed_paths(project.repository)))
 
+    def in_working_tree(bench: Bench) -> tuple[list[Failure], Result]:
+        found = (finder or named)(bench)  # first, since a mistyped name is in neither
+        click.echo("HEAD does not hold this flake. Trying your working tree.", err=True)
+        return found
+
     with Progress() as progress:
-        start = partial(_Runs, project, work_and_record, test, finder or named, progress, on_run_dir)
-        runs = start(most=None if finder else MOST_FLAKES)
+        runs = _Runs(
+            project, work_and_record, test, finder or named, progress, on_run_dir, None if finder else MOST_FLAKES
+        )
         try:
             runs.carry_out(tree)
             again = all(each["outcome"] in ("not-reproduced", "broken") for each in runs.results) and has_new_sources()
@@ -87,8 +93,8 @@ def run_locally(
             if not (again := has_new_sources()):
                 raise
         if again:
-            click.echo("HEAD does not hold this flake. Trying your working tree.", err=True)
-            (runs := start(most=runs.most)).carry_out("snapshot")
+            runs = replace(runs, finder=in_working_tree, results=[], complete=True)
+            runs.carry_out("snapshot")
     finish(runs.results, wants_json, complete=runs.complete)
 
 
@@ -126,7 +132,7 @@ class _Runs:
 
     def _each_failure(self, bench: Bench, base: str) -> None:
         found, otherwise = self.finder(bench)
-        notes = list(bench.sandbox.notes)
+        notes = [*bench.sandbox.notes, *(bench.inventory.notes if found else ())]
         if self.most and len(found) > self.most:
             self.complete = False
             notes.append(f"Took the first {self.most} of the report's {len(found)} failures. Name a test for another.")

@@ -37,6 +37,8 @@ class Inventory:
     """Whether OUTSIDE can be a target. It is then in `by_id`, but never in `cases` or `ids`."""
     parallel: bool = False
     """The project's command runs tests in several processes at once."""
+    notes: tuple[str, ...] = ()
+    """What the command runs, but flakefix leaves out."""
 
     @cached_property
     def by_id(self) -> dict[str, Case]:

@@ -85,6 +85,7 @@ class _Hunt:
             self._take_turns(rounds.general(first))
             complete = True
         notes = [f"This did not load: {error[:500]}" for error in bench.inventory.errors[:3]]
+        notes += bench.inventory.notes
         if unable := rounds.unable():
             notes.append(f"This test runner cannot try: {', '.join(unable)}.")
         finds = tuple(self._conclude(notes))

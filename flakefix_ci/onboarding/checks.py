@@ -42,7 +42,8 @@ def check_command(repository: Repository, settings: Settings, suite: Suite) -> F
         return Finding(topic, "warning" if inventory.cases else "fault", text, remedy)
     if not inventory.cases:
         return Finding(topic, "fault", f"`{command}` finds no tests.", remedy)
-    return Finding(topic, "ok", f"`{command}` finds {many(len(inventory.cases), 'test')}.")
+    text = f"`{command}` finds {many(len(inventory.cases), 'test')}."
+    return Finding(topic, "ok", " ".join((text, *inventory.notes)))
 
 
 def check_ci_file(

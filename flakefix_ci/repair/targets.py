@@ -26,7 +26,7 @@ def failures(bench: Bench, name: str | None, report: Report) -> list[Failure]:
     if not wanted and (unknown := report.having("flaky", "failed")):
         raise UnknownTest(
             f"The report's failures, such as {unknown[0].id}, are not among the {len(inventory.ids)} tests that "
-            f"the command collects. Give the command that wrote the report.{_load_errors(inventory)}"
+            f"the command collects. Give the command that wrote the report.{_what_is_missing(inventory)}"
         )
     return [_failure(test, entries, report, inventory) for test in wanted]
 
@@ -55,12 +55,13 @@ def resolve(name: str, inventory: Inventory) -> str:
     near = difflib.get_close_matches(name[-200:], by_ending, n=1)
     hint = f"The nearest is {by_ending[near[0]]}." if near else "Check the name, and that the command selects it."
     raise UnknownTest(
-        f"None of the {len(inventory.ids)} tests collected matches {name!r}. {hint}{_load_errors(inventory)}"
+        f"None of the {len(inventory.ids)} tests collected matches {name!r}. {hint}{_what_is_missing(inventory)}"
     )
 
 
-def _load_errors(inventory: Inventory) -> str:
-    return f"\nThis did not load: {inventory.errors[0]}" if inventory.errors else ""
+def _what_is_missing(inventory: Inventory) -> str:
+    reasons = (*(f"This did not load: {error}" for error in inventory.errors[:1]), *inventory.notes)
+    return "".join(f"\n{reason}" for reason in reasons)
 
 
 def _failure(test: str, entries: dict[str, Entry], report: Report, inventory: Inventory) -> Failure:

@@ -40,6 +40,13 @@ def test_a_flake_that_is_not_committed_gets_a_patch_to_apply(tmp_path, new):
     assert subprocess.run([*PYTEST, "tests/test_z.py", "tests/test_a.py"], cwd=repo).returncode == 0
 
 
+def test_a_mistyped_name_is_not_blamed_on_head(tmp_path):
+    repo = make_project(tmp_path / "app", PRODUCT | {"tests/test_a.py": VICTIM})
+    write_files(repo, {"tests/test_z.py": POLLUTER})
+    done = flakefix(repo, "fix", "test_rom", "--no-agents", "--", *PYTEST)
+    assert (done.returncode, "None of the 2 tests" in done.stderr, "HEAD" in done.stderr) == (2, True, False)
+
+
 def test_ones_own_edit_is_proved_without_a_commit(tmp_path):
     repo = make_project(tmp_path / "app", PRODUCT | {"tests/test_a.py": VICTIM, "tests/test_z.py": POLLUTER})
     clean = flakefix(repo, "prove", "test_room", "--", *PYTEST)

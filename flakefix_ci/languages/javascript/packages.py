@@ -6,8 +6,9 @@ probe's variables, and stop at the first package that fails.
 
 import pkgutil
 import posixpath
+import re
 import shlex
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,17 +25,22 @@ from flakefix_ci.languages.javascript.scripts import manifest
 from flakefix_ci.languages.javascript.workspaces import Spread, package_folders, spread_of
 from flakefix_ci.workspace.launch import Launcher, split_assignments, with_assignments
 
+_PLACEHOLDER = re.compile(r"(echo [^&;]*|true|exit \d)( && exit \d)?")
+
 
 def spread(launcher: Launcher) -> "Packages | None":
     variables, words = split_assignments(step_with_tests(launcher.command, launcher.cwd))
     if not (asked := spread_of(words)):
         return None
-    if not (runners := dict(_runners(launcher, asked, variables))):
+    chosen = list(_chosen(launcher, asked))
+    if not (runners := dict(_runners(launcher, chosen, asked, variables))):
         raise InfrastructureError(
             f"`{shlex.join(words)}` runs Vitest, Jest, Mocha, Playwright or `node --test` in no package of the "
             "workspace. Give the command of one that does; or have the tests write JUnit reports, and set `junit`."
         )
-    return Packages(runners)
+    return Packages(
+        runners, [each for each in chosen if each not in runners and _has_tests(launcher.cwd / each, asked)]
+    )
 
 
 def _patterns(folder: Path) -> list[str]:
@@ -48,10 +54,22 @@ def _patterns(folder: Path) -> list[str]:
     return list(map(str, listed)) if isinstance(listed, list) else []
 
 
-def _runners(launcher: Launcher, asked: Spread, variables: Mapping[str, str]) -> Iterator[tuple[str, NodeRunner]]:
+def _chosen(launcher: Launcher, asked: Spread) -> Iterator[str]:
     for folder in package_folders(launcher.cwd, _patterns(launcher.cwd)):
-        if not asked.chooses(str(manifest(launcher.cwd / folder).get("name", "")), folder):
-            continue
+        if asked.chooses(str(manifest(launcher.cwd / folder).get("name", "")), folder):
+            yield folder
+
+
+def _has_tests(folder: Path, asked: Spread) -> bool:
+    scripts = manifest(folder).get("scripts")
+    texts = [str(scripts.get(name, "")) for name in asked.scripts] if isinstance(scripts, dict) else []
+    return any(text and not _PLACEHOLDER.fullmatch(text) for text in texts)
+
+
+def _runners(
+    launcher: Launcher, folders: Sequence[str], asked: Spread, variables: Mapping[str, str]
+) -> Iterator[tuple[str, NodeRunner]]:
+    for folder in folders:
         commands = (["npm", "run", script, "--", *asked.arguments] for script in asked.scripts)
         for command in commands:
             if toolchain := runner_in(step_with_tests(command, launcher.cwd / folder)):
@@ -62,9 +80,9 @@ def _runners(launcher: Launcher, asked: Spread, variables: Mapping[str, str]) ->
 
 
 class Packages:
-    def __init__(self, runners: Mapping[str, NodeRunner]) -> None:
+    def __init__(self, runners: Mapping[str, NodeRunner], left_out: Sequence[str]) -> None:
         """By their folders, from the workspace's root."""
-        self._runners = runners
+        self._runners, self._left_out = runners, left_out
         self._inventories: dict[str, Inventory] = {}
         self._homes: dict[str, str] = {}
         first, *others = runners.values()
@@ -82,6 +100,9 @@ class Packages:
             tuple(error for each in found.values() for error in each.errors),
             frozenset(f"{each.name} in {each.launcher.folder}/" for each in runners),
             outside=True,
+            notes=tuple(
+                f"Left out {each}/, whose script starts no runner that flakefix knows." for each in self._left_out
+            ),
         )
 
     def _part(self, condition: Condition, folder: str) -> Condition:

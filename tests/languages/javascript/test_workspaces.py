@@ -13,6 +13,7 @@ from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.trials import Watch
 from flakefix_ci.languages.javascript.edits.restore import restore_leaks
 from flakefix_ci.languages.javascript.workspaces import spread_of
+from flakefix_ci.repair.targets import resolve
 from tests.support.node import bench_of, node_project
 from tests.support.toolchains import outcomes
 
@@ -58,6 +59,7 @@ def test_packages_with_different_runners_are_one_suite_that_sees_the_patch(tmp_p
         "packages/core/index.js": "exports.rate = 2;",
         "packages/core/a.test.js": "require('node:test')('fails first', () => { throw new Error('no'); });",
         "packages/docs/package.json": package("docs", "exit 1"),
+        "packages/api/package.json": package("api", "ava"),
         "packages/old/package.json": package("old", "jest"),
         "packages/ui/package.json": package("ui", "mocha"),
         "packages/ui/test/a.js": f"it('reads', () => {check});",
@@ -66,6 +68,8 @@ def test_packages_with_different_runners_are_one_suite_that_sees_the_patch(tmp_p
     (repo / "node_modules/core").symlink_to("../packages/core")
     with bench_of(repo, "pnpm", "test") as bench:
         assert outcomes(bench.run(Condition())) == [("fails first", "failed"), ("reads", "passed")]
+        with pytest.raises(UsageError, match=r"selects it.\nLeft out packages/api/, [^\n]*$"):
+            resolve("answers", bench.inventory)
         alone = Condition(order=("packages/ui/test/a.js::reads",))
         patch = Patch((Edit("packages/core/index.js", b"exports.rate = 2;", b"exports.rate = 3;"),))
         assert outcomes(bench.run(alone, patch)) == [("reads", "failed")]
