@@ -363,7 +363,9 @@ def _documents(text: str) -> Iterator[dict[str, list[str]]]:
 
 
 def _doubt(line: str) -> int:
-    """How unlikely it is that what this line of source printed is a failure. A library's logger has no line here."""
+    """How unlikely it is that what this line of source printed is a failure."""
+    if not line:  # a library's logger
+        return 3
     if _FAILING.search(line):
         return 0
-    return 1 if line and not _LOGGING.search(line) else 2
+    return 2 if _LOGGING.search(line) else 1
