@@ -190,13 +190,15 @@ FILES = {
             unrelated = 1
             name = "tax"
             assert settings.options.setdefault(name, 19) == 19
+            rate = settings.options.setdefault("low", 7)
+            assert rate == 7
     """,
     "test_lone.py": """
         import datetime, random, time, unittest
         import shop
 
         def test_brittle():
-            assert shop.settings.options["tax"] == 19
+            assert shop.settings.options["tax"] == 19 and "low" in shop.settings.options
 
         def test_draw():
             assert random.random() < 0.5
@@ -387,7 +389,7 @@ def test_what_was_shared_is_made_for_each_test(lab, names, expected):
 def test_a_brittle_test_gets_only_the_statements_that_it_needs(lab):
     test = lab.id("test_brittle")
     *_, text = remedy(lab, "brittle", Condition((test,)), Condition((lab.id("test_sets"), test)))
-    body = 'name = "tax"\nsettings.options.setdefault(name, 19)\n\nassert shop.settings'
+    body = 'name = "tax"\nsettings.options.setdefault(name, 19)\nsettings.options.setdefault("low", 7)\n\nassert'
     assert "# Do not rely on test_sets to do this.\n" + textwrap.indent(body, "    ") in text
     assert "from shop import settings\n" in text
 

@@ -37,6 +37,9 @@ _FILE_SET_UPS = ("setUpModule", "setup_module", "setup_function")
 _YIELDING = m.SimpleStatementLine([m.Expr(m.Yield())])
 _ASSERTING = m.Name(m.MatchRegex(r"(assert|fail).*"))
 _ASSERT_CALL = m.Call(func=_ASSERTING | m.Attribute(attr=_ASSERTING))
+_KEPT_RESULT = m.SimpleStatementLine(
+    [m.Assign([m.AssignTarget(m.SaveMatchedNode(m.Name(), "name"))], m.SaveMatchedNode(m.Call(), "call"))]
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +165,22 @@ def _copy_steps(context: Context) -> Patch:
     enough = next((steps[:end] for end in range(len(steps), 0, -1)[:30] if cures(steps[:end])), [])
     if not enough or len(needed := minimise(enough, cures)) > _MOST_STATEMENTS:
         raise Inapplicable
+    bare = _without_unused_names(needed)
+    if bare != list(needed) and cures(bare):  # a name may be what keeps its object alive
+        needed = bare
     return _with_steps(context, originals, needed)
+
+
+def _without_unused_names(steps: Sequence[_Step]) -> list[_Step]:
+    """The setter kept a call's result for its own checks, which were not copied."""
+    bare = list(steps)
+    for index, step in enumerate(steps):
+        if not (found := m.extract(step.statement, _KEPT_RESULT)):
+            continue
+        name, call = cst.ensure_type(found["name"], cst.Name), cst.ensure_type(found["call"], cst.Call)
+        if name.value not in names_in(*(later.statement for later in steps[index + 1 :])):
+            bare[index] = _Step(cst.SimpleStatementLine([cst.Expr(call)]), step.setter)
+    return bare
 
 
 def _statements(source: Source, setter: Case, target: Case) -> Iterator[cst.BaseStatement]:
