@@ -1,12 +1,11 @@
 """Child processes, each under a supervisor that leaves nothing running and holds it to the rules in force."""
 
+import atexit
 import marshal
 import os
 import pwd
 import signal
 import socket
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -21,12 +20,14 @@ from typing import NamedTuple, Self
 from flakefix_ci.domain.confinement import Rules
 from flakefix_ci.domain.errors import InfrastructureError, UsageError
 from flakefix_ci.supervisor import family
+from flakefix_ci.supervisor.starter import Starter
 
 OUTPUT_LIMIT = 200_000
 TEARDOWN_SECONDS = 10.0
 """How long an interrupted command has for its own clean-up, such as dropping its test database."""
-_SUPERVISOR = "import sys; sys.path.append(sys.argv[1]); from flakefix_ci.supervisor.main import main; main()"
 
+_starter = Starter()
+atexit.register(_starter.close)
 _rules: ContextVar[Rules] = ContextVar("rules", default=Rules())  # noqa: B039 (it is immutable)
 _hidden: tuple[str, ...] | None = None
 
@@ -124,25 +125,18 @@ class Child:
         self._log, self._rules = log, probing or _rules_in_force()
         self._status: int | None = None
         self._ended = threading.Event()
-        orders = _orders(argv, env, self._rules, watch=probing is not None)
+        orders = _orders(argv, cwd, env, self._rules, watch=probing is not None)
         self._socket, theirs = socket.socketpair()
         with theirs, log.open("wb") as output:
-            self._supervisor = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _SUPERVISOR, str(Path(__file__).parents[1])],
-                cwd=cwd,
-                env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
-                stdin=theirs.fileno(),
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            _starter.start(theirs, output)
         self._answers = self._socket.makefile("rb")
+        self._listener = threading.Thread(target=self._await_end, daemon=True)
         try:
-            self.pid = self._start(argv[0], orders)
+            self.pid, self._supervisor = self._start(argv[0], orders)
         except BaseException:
             self._dismiss_supervisor()
             raise
-        threading.Thread(target=self._await_end, daemon=True).start()
+        self._listener.start()
 
     def __enter__(self) -> Self:
         return self
@@ -161,7 +155,6 @@ class Child:
                 self._interrupt(patience)
         finally:
             self._dismiss_supervisor()
-        self._ended.wait(family.PATIENCE)
 
     def _interrupt(self, patience: float) -> None:
         deadline = time.monotonic() + patience
@@ -172,8 +165,9 @@ class Child:
 
     def stop_strays(self, spare: Collection[int]) -> None:
         """Kill its descendants, except those in `spare`. The process itself runs on."""
-        if self._supervisor.poll() is None:
-            family.kill_descendants(self._supervisor.pid, spare=frozenset({self.pid, *spare}))
+        known = frozenset({self.pid, *spare})
+        if not self._ended.is_set() and not family.has_only(self._supervisor, known):
+            family.kill_descendants(self._supervisor, spare=known)
 
     def output(self, limit: int = OUTPUT_LIMIT) -> str:
         """What it has printed. Past `limit` bytes, the middle is left out."""
@@ -186,14 +180,15 @@ class Child:
             tail = log.read(limit - len(head))
         return (head + f"\n[{excess} bytes left out]\n".encode() + tail).decode(errors="replace")
 
-    def _start(self, program: str, orders: bytes) -> int:
+    def _start(self, program: str, orders: bytes) -> tuple[int, int]:
+        """The process ids of the command and its supervisor."""
         answer = b""
         with suppress(ConnectionError):
             self._socket.sendall(orders)
             answer = self._answers.readline()
         match answer.split():
-            case [b"started", pid]:
-                return int(pid)
+            case [b"started", pid, supervisor]:
+                return int(pid), int(supervisor)
             case [b"failed", number]:
                 raise InfrastructureError(
                     f"Cannot run {program}: {os.strerror(int(number))}. "
@@ -203,7 +198,7 @@ class Child:
 
     def _await_end(self) -> None:
         answer = b""
-        with suppress(OSError), self._answers:
+        with suppress(OSError):
             answer = self._answers.readline()
         if not answer:  # something has killed the supervisor
             family.send_signal(-self.pid, signal.SIGKILL)
@@ -214,8 +209,11 @@ class Child:
         with suppress(OSError):
             self._socket.send(b"k")
             self._socket.shutdown(socket.SHUT_WR)
-        self._supervisor.wait()
-        self._socket.close()
+        if self._listener.is_alive():
+            self._listener.join()
+        if not self._answers.closed:
+            with suppress(OSError), self._socket, self._answers:
+                self._answers.read()  # until the supervisor has ended
 
 
 def _rules_in_force() -> Rules:
@@ -231,7 +229,7 @@ def _rules_in_force() -> Rules:
     return rules._replace(hide_processes=True, hidden=_hidden)
 
 
-def _orders(argv: Sequence[str], env: Mapping[str, str], rules: Rules, *, watch: bool) -> bytes:
+def _orders(argv: Sequence[str], cwd: Path, env: Mapping[str, str], rules: Rules, *, watch: bool) -> bytes:
     if any("\0" in text for text in (*argv, *env, *env.values())):
         raise UsageError(f"The command {argv[0]!r} or one of its variables holds a NUL character. Remove it.")
     variables = {"PGSSLMODE": "allow", **env} if rules.plain_logins else dict(env)
@@ -241,6 +239,7 @@ def _orders(argv: Sequence[str], env: Mapping[str, str], rules: Rules, *, watch:
     return marshal.dumps(
         {
             "argv": list(map(os.fsencode, argv)),
+            "cwd": os.fsencode(cwd.absolute()),
             "env": {os.fsencode(name): os.fsencode(value) for name, value in variables.items()},
             "user": _account and (_account.uid, _account.gid),
             "rules": restricted and rules._replace(allowed=frozenset())._asdict(),

@@ -1,9 +1,10 @@
 """A process's descendants, as /proc shows them."""
 
+import contextlib
 import os
+import signal
 import time
 
-_SIGINT, _SIGKILL = 2, 9
 PATIENCE = 5.0
 """Seconds to wait for killed processes to go. One stuck in the kernel may never do so."""
 
@@ -23,6 +24,22 @@ def descendants(ancestor: int) -> set[int]:
         found.add(pid := pending.pop())
         pending += children.pop(pid, ())
     return found - dead
+
+
+def has_only(ancestor: int, known: frozenset[int]) -> bool:
+    """Whether it surely has no other descendant, while the known ones are at rest. It reads little of /proc."""
+    pending = [ancestor]
+    try:
+        for pid in pending:
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as file:
+                    children = set(map(int, file.readall().split()))
+                if not children <= known:
+                    return False
+                pending += children
+    except OSError:
+        return False
+    return True
 
 
 def ancestors(pid: int) -> list[int]:
@@ -45,7 +62,7 @@ def command_line(pid: int) -> str:
 def is_cleaning_up(group: int) -> bool:
     """Whether a process of the group lives that has a handler for Ctrl-C. A wrapper may end before what it wraps."""
     members = (fields for fields in map(_status, _pids()) if fields and int(fields[2]) == group)
-    return any(fields[0] not in b"ZX" and int(fields[31]) & 1 << _SIGINT - 1 for fields in members)
+    return any(fields[0] not in b"ZX" and int(fields[31]) & 1 << signal.SIGINT - 1 for fields in members)
 
 
 def kill_descendants(ancestor: int, spare: frozenset[int] = frozenset()) -> None:
@@ -53,16 +70,14 @@ def kill_descendants(ancestor: int, spare: frozenset[int] = frozenset()) -> None
     # Look again after each round, since one of them may have forked meanwhile.
     while (doomed := descendants(ancestor) - spare) and time.monotonic() < deadline:
         for pid in doomed:
-            send_signal(pid, _SIGKILL)
+            send_signal(pid, signal.SIGKILL)
         time.sleep(0.001)
 
 
 def send_signal(pid: int, number: int) -> None:
     """To a process, or with a negative `pid` to a group, that may have ended."""
-    try:  # noqa: SIM105 (contextlib is slow to import)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
-    except (ProcessLookupError, PermissionError):
-        pass
 
 
 def _pids() -> list[int]:

@@ -1,24 +1,20 @@
 """Starts one command, reports its end, and leaves none of its descendants running, even if flakefix is killed.
 
-It reads its orders from the socket that is its standard input, and answers there: `started PID` or `failed ERRNO`,
-then `ended STATUS`. A further byte means to kill everything. The socket's end means that flakefix has died.
+It reads its orders from the socket that is its standard input, and answers there: `started PID OWN_PID` or
+`failed ERRNO`, then `ended STATUS`. A further byte means to kill everything. The socket's end means that flakefix
+has died.
 """
 
-from __future__ import annotations
-
+import contextlib
 import marshal
 import os
 import select
 import signal
 import time
+from typing import Any
 
 from flakefix_ci.supervisor import family, kernel
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from flakefix_ci.supervisor.confine import Confinement
+from flakefix_ci.supervisor.confine import Confinement
 
 _SOCKET = 0
 _PATIENCE_OF_AN_ORPHAN = 3.0
@@ -28,10 +24,9 @@ _PATIENCE_OF_AN_ORPHAN = 3.0
 def main() -> None:
     with open(_SOCKET, "rb", closefd=False) as source:
         orders = marshal.load(source)
+    os.chdir(orders["cwd"])
     confinement = None
     if orders["rules"]:
-        from flakefix_ci.supervisor.confine import Confinement
-
         confinement = Confinement(orders["rules"], orders["allowed"], watch=orders["watch"])
     if orders["user"]:
         _become(*orders["user"])
@@ -46,7 +41,6 @@ def main() -> None:
         supervisor.serve()
     finally:
         supervisor.kill_all()
-    os._exit(0)  # flakefix waits for this, and Python's own clean-up is slow
 
 
 def _become(uid: int, gid: int) -> None:
@@ -55,11 +49,9 @@ def _become(uid: int, gid: int) -> None:
     os.setuid(uid)
 
 
-def _say(word: str, number: int) -> None:
-    try:  # noqa: SIM105 (contextlib is slow to import)
-        os.write(_SOCKET, f"{word} {number}\n".encode())
-    except OSError:
-        pass
+def _say(word: str, *numbers: int) -> None:
+    with contextlib.suppress(OSError):
+        os.write(_SOCKET, f"{word} {' '.join(map(str, numbers))}\n".encode())
 
 
 class _Supervisor:
@@ -89,7 +81,7 @@ class _Supervisor:
 
         with open(os.devnull, "rb") as nothing:
             self._command = self._confinement.start(spawn) if self._confinement else spawn()
-        _say("started", self._command)
+        _say("started", self._command, os.getpid())
 
     def serve(self) -> None:
         watcher = self._confinement.watcher if self._confinement else None

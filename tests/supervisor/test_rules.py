@@ -15,6 +15,7 @@ import pytest
 from flakefix_ci import process
 from flakefix_ci.domain.confinement import Effect, Rules
 from flakefix_ci.supervisor import landlock
+from flakefix_ci.supervisor.starter import Starter
 from tests.support.tools import require
 
 
@@ -143,7 +144,7 @@ def test_servers_and_processes_outside_are_out_of_reach(places):
 
 
 @pytest.mark.parametrize("means", ["both", "watching", "landlock"])
-def test_hidden_files_and_other_processes_cannot_be_read(places, monkeypatch, means):
+def test_hidden_files_and_other_processes_cannot_be_read(places, monkeypatch, request, means):
     inside, outside = places
     require(means == "watching" or landlock.is_available(), "Landlock")
     if means == "landlock":
@@ -151,7 +152,9 @@ def test_hidden_files_and_other_processes_cannot_be_read(places, monkeypatch, me
     prefix = [sys.executable, str(Path(__file__).parents[1] / "support/without_landlock.py")]
     if means == "watching":
         popen = subprocess.Popen
-        monkeypatch.setattr(process.subprocess, "Popen", lambda argv, **more: popen([*prefix, *argv], **more))
+        monkeypatch.setattr(subprocess, "Popen", lambda argv, **more: popen([*prefix, *argv], **more))
+        monkeypatch.setattr(process, "_starter", own := Starter())
+        request.addfinalizer(own.close)
     # Without root's last powers, as in a container, since they let it read any process's environment.
     drop = "setpriv --bounding-set=-sys_admin,-perfmon,-sys_ptrace " if os.geteuid() == 0 else ""
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"TOKEN": "kept"}) as job, process.hiding([outside]):

@@ -5,6 +5,7 @@ import json
 import os
 import select
 import signal
+import sys
 import time
 from collections import deque
 from pathlib import Path
@@ -19,7 +20,8 @@ from flakefix_ci.process import Child, hand_over
 Record = dict[str, Any]
 
 _GATHERING = 0.002
-"""Seconds for which records may pile up. Waking for each one would take a core from the tests."""
+"""Seconds for which the records of a long trial may pile up. Waking for each one would take a core from the tests."""
+_LONG_TRIAL = 16
 
 
 def open_fifo(path: Path) -> int:
@@ -39,6 +41,7 @@ class Channel:
         self.strays: list[str] = []
         self._pending: deque[Record] = deque()
         self._partial = b""
+        self._tests_left = 0
 
     def until(self, *kinds: str, seconds: float, limits: Limits | None = None) -> Record:
         """The next record of those kinds; else one of kind `exit` if the process ends, or `timeout`."""
@@ -54,7 +57,8 @@ class Channel:
                     self.strays.append(record["path"])
                 elif self.latest in (*kinds, "exit"):
                     return record
-            status = self._child.wait(_GATHERING if self.latest in ("start", "result") else 0)
+            gathers = self._tests_left > _LONG_TRIAL and self.latest in ("start", "result")
+            status = self._child.wait(_GATHERING if gathers else 0)
             if select.select([self.descriptor], [], [], 0.05 if status is None else 0)[0]:
                 *lines, self._partial = (self._partial + os.read(self.descriptor, 1 << 20)).split(b"\n")
                 self._pending.extend(map(json.loads, lines))
@@ -70,12 +74,14 @@ class Channel:
         for kind in ("uses", "lines", "leaks", "calls", "overlap", "needs", "slow"):
             self.facts.pop(kind, None)
         executions, writers = [], []
+        self._tests_left = len(condition.order) or sys.maxsize
         while (record := self.until("start", "writer", "done", seconds=limits.start_up, limits=limits)).get("test"):
             if record["record"] == "writer":
                 writers.append(record["test"])
                 continue
             seconds = limits.per_test(record["test"])
             start, record = record, self.until("result", seconds=seconds, limits=limits)
+            self._tests_left -= 1
             executions.append(self._execution(start, record, seconds))
             if record["record"] != "result":
                 break
