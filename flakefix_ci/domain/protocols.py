@@ -1,15 +1,17 @@
 """The seams between layers."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Attempt, Result
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import Inventory
-from flakefix_ci.domain.trials import Limits, Trial, Watch
+from flakefix_ci.domain.trials import Limits, Request, Trial, Watch
+
+T = TypeVar("T")
 
 
 class Recorder(Protocol):
@@ -103,8 +105,11 @@ class Forking(Protocol):
     def keep_warm(self, warm: Hashable) -> None:
         """Let the process of the latest `collect` serve trials that ask for `warm`."""
 
+    def collected(self, warm: Hashable) -> Inventory | None:
+        """What `collect` would give, if a warm process has loaded the whole suite."""
+
     def beside(self, site: Site) -> Runner:
-        """A runner for fresh trials in another copy of the same code."""
+        """A runner for another copy of the same code."""
 
     def run_together(
         self, conditions: Sequence[Condition], inventory: Inventory, limits: Limits, warm: Hashable
@@ -127,10 +132,16 @@ class Bench(Protocol):
     def can_seal(self) -> bool:
         """Whether this machine can keep a trial from every effect outside the copy."""
 
+    @property
+    def can_fork(self) -> bool: ...
+
     def collect(self, patch: Patch) -> Inventory: ...
 
-    def ahead(self, condition: Condition, patch: Patch = UNPATCHED, watch: Watch | None = None) -> None:
-        """That fresh trial will be asked for, so it may start now."""
+    def ahead(self, request: Request) -> None:
+        """That trial will be asked for, so it may start now."""
+
+    def side_by_side(self, items: Iterable[T], request: Callable[[T], Request]) -> Iterator[T]:
+        """The items, in the order in which their trials can soonest be had. Those of the next few start meanwhile."""
 
     def read(self, path: str) -> bytes | None:
         """An unpatched file's content, or None if there is no such file."""

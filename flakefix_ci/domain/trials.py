@@ -1,12 +1,13 @@
 """One experiment: the condition imposed, what was watched, and what happened."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Effect
 from flakefix_ci.domain.interruptions import Event, Logpoint
+from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.state import Leak
 
 Status = Literal["passed", "failed", "skipped"]
@@ -19,7 +20,7 @@ class Watch:
     uses: bool = False
     """Record its use of clocks, sleeps, random generators, threads, ports and paths."""
     lines: bool = False
-    """Record the project's lines that run during it."""
+    """Record the project's lines that run during it; and in a fork, of its uses, that of threads."""
     events: bool = False
     """Record which statements the whole trial reaches, where and when."""
     logpoints: tuple[Logpoint, ...] = ()
@@ -44,6 +45,28 @@ class Watch:
     """For `calls` and `overlap`: the project's files that are no product code."""
     plain: bool = False
     """Run the runner's `plain_command`, and only look on. No test counts as run unless that command fails."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """A trial that is asked for. `Bench.run` says what each part means."""
+
+    condition: Condition
+    patch: Patch = UNPATCHED
+    watch: Watch = Watch()
+    fresh: bool = True
+    timeout: float | None = None
+    fault: Edit | None = None
+
+    def planted(self, can_swap: bool) -> "Request":
+        """With the fault swapped into a fork, or else laid on the files of a fresh process."""
+        if not (fault := self.fault):
+            return self
+        if fault.after and can_swap and not self.fresh:
+            return replace(
+                self, watch=replace(self.watch, swap=(fault.path, fault.after.decode("latin-1"))), fault=None
+            )
+        return replace(self, patch=self.patch.then(Patch((fault,))), fresh=True, fault=None)
 
 
 @dataclass(frozen=True)

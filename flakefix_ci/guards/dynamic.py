@@ -75,8 +75,11 @@ def _subjects(
     failing = None if failing and failing.sets(TIMES) else failing
     noisy = failing is None or failing == passing
     hashed = bool(passing and failing and passing[HASH_SEED] != failing[HASH_SEED])
-    good = Subject(bench, cache, test, ending_with(test, passing, bench), noisy, hashed) if passing else None
-    bad = Subject(bench, cache, test, ending_with(test, failing, bench)) if failing and failing != passing else None
+    good = bad = None
+    if passing:
+        good = Subject(bench, cache, test, ending_with(test, passing, bench), noisy, hashed, seen_fresh="old")
+    if failing and failing != passing:
+        bad = Subject(bench, cache, test, ending_with(test, failing, bench), seen_fresh="both")
     others = [
         Subject(bench, cache, other, replace(passing or Condition(), order=(other,), imports=()))
         for other in _involved(bench, patch, test, failing)
@@ -250,4 +253,4 @@ def _faults_caught(
     if sweeps[0].obstacle:
         return Check(name, "not-run", sweeps[0].obstacle)
     caught, planted = sum(each.caught for each in sweeps), sum(each.planted for each in sweeps)
-    return Check(name, "passed", f"the old code caught {caught} of {planted} planted faults, and so does the new")
+    return Check(name, "passed", f"the new code catches {caught} of {planted} planted faults, and the old no others")

@@ -1,18 +1,20 @@
 """The repaired test must catch the faults that the old one caught."""
 
 import contextlib
+import itertools
 import math
 import posixpath
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.factors import CLOCK, HASH_SEED, SEED
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.rules import Mutant, SourceRules
-from flakefix_ci.domain.trials import Execution, Trial
+from flakefix_ci.domain.trials import Execution, Request, Trial
 from flakefix_ci.guards import handback
 from flakefix_ci.guards.data import checked_data
 from flakefix_ci.guards.involved import added_rows
@@ -52,7 +54,7 @@ class Allowance:
 class Sweep:
     planted: int = 0
     caught: int = 0
-    """By the old test and the new one alike."""
+    """By the new test."""
     survivor: Mutant | None = None
     when_failing: bool = False
     """The survivor is missed only under the formerly failing condition."""
@@ -109,15 +111,16 @@ def _sweep(
     after = subject.after(patch)
     deadline = time.monotonic() + allowance.seconds
     planted, caught = 0, []
-    for fault in (each for each in _faults(subject, patch, reach) if is_safe(each.mutant)):
-        if planted >= allowance.mutants or (planted >= _AT_LEAST and time.monotonic() > deadline):
+    faults = itertools.islice((x for x in _faults(subject, patch, reach) if is_safe(x.mutant)), allowance.mutants)
+    for fault in subject.bench.side_by_side(faults, lambda each: _request(subject, each.new, _timeout(after), False)):
+        if planted >= _AT_LEAST and time.monotonic() > deadline:
             break
         planted += 1
-        if _old_failure(subject, fault) is None:
-            continue
-        if not _run(subject, fault.new, _timeout(after), fresh=False).passed(subject.test):
+        # What the old test does matters only where the new one sees nothing.
+        trial = _run(subject, fault.new, _timeout(after), fresh=False)
+        if trial.failed(subject.test):
             caught.append(fault)
-        elif _really_survives(subject, fault, after):
+        elif trial.passed(subject.test) and _old_failure(subject, fault) and _really_survives(subject, fault, after):
             return Sweep(planted, len(caught), fault.mutant)
     in_data = _sweep_data(subject, patch, reach, allowance, caught, is_safe)
     planted += in_data.planted
@@ -125,7 +128,7 @@ def _sweep(
         return replace(in_data, planted=planted)
     if not planted:
         return Sweep(obstacle="the test runs no product line into which a fault can be put")
-    if not caught and not in_data.caught:
+    if not in_data.caught and not any(_old_failure(subject, each) for each in caught):
         return Sweep(planted, obstacle=f"the old test reliably caught none of {planted} faults")
     missed = _missed_when_failing(failing, patch, caught) if failing else None
     return Sweep(planted, len(caught) + in_data.caught, missed, when_failing=missed is not None)
@@ -134,27 +137,26 @@ def _sweep(
 def _sweep_data(
     subject: Subject, patch: Patch, reach: Reach, allowance: Allowance, in_code: list[_Fault], is_safe: _Filter
 ) -> Sweep:
-    """`in_code` holds the faults in code that both tests catch."""
-    after, planted, caught = subject.after(patch), 0, 0
-    failed_by_code = {_statement(_old_failure(subject, each)) for each in in_code}
-    touched = names_in(added_rows(patch))
-    for datum in [each for each in checked_data(reach, touched) if is_safe(each.value.mutant)][: allowance.values]:
-        if not (fault := _planted(subject, patch, datum.value.mutant)):
-            continue
-        planted += 1
+    """`in_code` holds the faults in code that the new test catches."""
+    after, caught = subject.after(patch), 0
+    data = [x for x in checked_data(reach, names_in(added_rows(patch))) if is_safe(x.value.mutant)][: allowance.values]
+    faults = [(datum, fault) for datum in data if (fault := _planted(subject, patch, datum.value.mutant))]
+    timeout = _timeout(subject.before())
+    for datum, fault in subject.bench.side_by_side(faults, lambda each: _request(subject, each[1].old, timeout, True)):
         if not (failure := _old_failure(subject, fault)):
             continue
         if not _run(subject, fault.new, _timeout(after)).passed(subject.test):
             caught += 1
-        elif datum.is_checked(failure.message, through_code=_statement(failure) in failed_by_code) and _really_survives(
-            subject, fault, after
-        ):
-            return Sweep(planted, caught, fault.mutant)
-    return Sweep(planted, caught)
+            continue
+        by_code = (_statement(each) for each in map(partial(_old_failure, subject), in_code) if each)
+        is_checked = datum.is_checked(failure.message, through_code=_statement(failure) in by_code)
+        if is_checked and _really_survives(subject, fault, after):
+            return Sweep(len(faults), caught, fault.mutant)
+    return Sweep(len(faults), caught)
 
 
-def _statement(failure: Execution | None) -> str:
-    return failure.signature.statement if failure and failure.signature else ""
+def _statement(failure: Execution) -> str:
+    return failure.signature.statement if failure.signature else ""
 
 
 def _missed_when_failing(failing: Subject, patch: Patch, caught: list[_Fault]) -> Mutant | None:
@@ -204,6 +206,10 @@ def _planted(subject: Subject, patch: Patch, mutant: Mutant) -> _Fault | None:
 def _timeout(healthy: Trial) -> float:
     """Tight, because many faults make a loop endless."""
     return 1 + 2 * max((each.seconds for each in healthy.executions), default=0)
+
+
+def _request(subject: Subject, code: _Code, timeout: float, fresh: bool) -> Request:
+    return Request(subject.condition, code.patch, fresh=fresh, timeout=timeout, fault=code.fault)
 
 
 def _run(subject: Subject, code: _Code, timeout: float, *, fresh: bool = True) -> Trial:
@@ -272,7 +278,7 @@ def _surely_caught(subject: Subject, fault: _Fault) -> bool:
 
 def _repeats(subject: Subject, timeout: float) -> int:
     """How many failures in a row the old test's own flakiness cannot explain."""
-    uses = subject.before().uses
+    uses = subject.uses
     if not (subject.noisy or uses.sleeps or uses.threads) and _run(subject, _Code(), timeout).passed(subject.test):
         return 1
     failures = sum(not _run(subject, _Code(), timeout, fresh=False).passed(subject.test) for _ in range(_CONTROLS))
@@ -281,7 +287,7 @@ def _repeats(subject: Subject, timeout: float) -> int:
 
 def _passing_variations(subject: Subject, timeout: float) -> Iterator[Condition]:
     """Other seeds and times under which the old test passes. A catch that fails under one of them was luck."""
-    base, uses = subject.condition, subject.before().uses
+    base, uses = subject.condition, subject.uses
     families = []
     if uses.generators or base.sets(SEED):
         families.append([base.given(SEED, seed) for seed in _OTHER_SEEDS])

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Bench
-from flakefix_ci.domain.trials import Signature, Trial, Watch
+from flakefix_ci.domain.trials import Request, Signature, Trial, Uses, Watch
 
 T = TypeVar("T")
 Cache = dict[Any, Any]
@@ -38,6 +38,8 @@ class Subject:
     """The failure of a comparison that the patch rightly makes blind to order."""
     sealed: bool = True
     """Its trials with a fault have no effect outside the copy. If not, the fault must be unable to steer one."""
+    seen_fresh: Literal["neither", "old", "both"] = "neither"
+    """The code that the search or the proof runs afresh under this condition. To watch it, a fork will do."""
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """What the old code did is the same for every patch."""
@@ -49,22 +51,39 @@ class Subject:
 
     def start(self, patch: Patch) -> None:
         """The trial that `before` or `after` will ask for."""
-        self.bench.ahead(self.condition, patch, _WATCH)
+        if not self._forks(patch):
+            self.bench.ahead(Request(self.condition, patch, _WATCH))
 
-    def _watch(self, patch: Patch, tries: int) -> Trial:
+    def _forks(self, patch: Patch) -> bool:
+        by_order = not (self.noisy or self.condition.edits or self.condition.factors)
+        seen = self.seen_fresh == "both" or (self.seen_fresh == "old" and not patch.edits)
+        return self.bench.can_fork and by_order and seen
+
+    def _watch(self, patch: Patch, tries: int, passing: bool = True) -> Trial:
         """A trial with its lines recorded: the first that passes, or else the last."""
+        if self._forks(patch):
+            trial = self.bench.run(self.condition, patch, watch=Watch(lines=True), fresh=False)
+            if trial.forked and trial.passed(self.test) == passing:
+                return trial
         for _ in range(tries):
             trial = self.bench.run(self.condition, patch, watch=_WATCH)
             if trial.passed(self.test):
                 break
         return trial
 
+    @property
+    def uses(self) -> Uses:
+        """All those of the old test. A fork sees only its threads."""
+        if not self.before().forked:
+            return self.before().uses
+        return self.remember("uses", lambda: self.bench.run(self.condition, watch=Watch(uses=True)).uses)
+
     def _passes_unwatched(self, patch: Patch) -> bool:
         return self.remember(("plain", patch.edits), lambda: self.bench.run(self.condition, patch).passed(self.test))
 
     def before(self, *, passing: bool = True) -> Trial:
         tries = _TRIES if passing and self.noisy else 1
-        return self.remember(("watched", ()), lambda: self._watch(UNPATCHED, tries))
+        return self.remember(("watched", ()), lambda: self._watch(UNPATCHED, tries, passing))
 
     def after(self, patch: Patch) -> Trial:
         return self.remember(("watched", patch.edits), lambda: self._watch(patch, 2))

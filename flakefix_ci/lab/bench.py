@@ -1,14 +1,15 @@
 """Runs trials: each from a clean copy of the code, within the time budget."""
 
 import contextlib
+import itertools
 import math
 import posixpath
-import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Self, TypeVar
 
 from flakefix_ci import activity, process
 from flakefix_ci.config import Settings, Suite
@@ -16,13 +17,13 @@ from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Effect, Rules
 from flakefix_ci.domain.errors import CannotFork, InfrastructureError, OutOfTime
 from flakefix_ci.domain.factors import HASH_SEED, TIMES
-from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Forking, Runner
 from flakefix_ci.domain.suites import Inventory
-from flakefix_ci.domain.trials import Limits, Trial, Watch
+from flakefix_ci.domain.trials import Limits, Request, Trial, Watch
+from flakefix_ci.lab.commands import Commands
 from flakefix_ci.lab.company import Company
-from flakefix_ci.lab.containment import Containment, Controls, Level, refusal, stopped
+from flakefix_ci.lab.containment import Containment, Controls, level_of, refusal, stopped
 from flakefix_ci.lab.hooks import Hooks, Instrumenters
 from flakefix_ci.lab.instrumentation import lines_of
 from flakefix_ci.lab.lanes import Lanes
@@ -35,6 +36,10 @@ from flakefix_ci.workspace.sandbox import Sandbox
 DEFAULT_BUDGET = 300.0
 SUITE_RUNS_IN_BUDGET = 10
 
+_MOST_RECALLED_TESTS = 4
+_AHEAD_PER_LANE = 4
+
+T = TypeVar("T")
 _Run = Callable[[Sequence[Condition], Patch], list[Trial]]
 
 
@@ -52,6 +57,7 @@ class Bench:
         self.sandbox, self.suite, self.settings, self.launcher, self.runner = sandbox, suite, settings, launcher, runner
         env = self.launcher.environment(Condition())
         self._containment = Containment(sandbox, env, enabled=settings.confine, on_copy=self.runner.close)
+        self.commands = Commands(sandbox, launcher, self._containment)
         # A warm process may hold on to things that the `reset` command takes away.
         self.may_fork = settings.fork and not suite.reset
         self.trials = 0
@@ -61,6 +67,10 @@ class Bench:
         self.green_runs: dict[tuple[Edit, ...], list[Trial]] = {}
         """Of each patch that has passed them, for its proof against another flake."""
         self._company = Company()
+        self._recent: dict[Request, Trial] = {}
+        self._forking: dict[Patch, float] = defaultdict(float)
+        """The seconds that each patch's forks have taken."""
+        self._has_slow_fixtures = False
         self.deadline = math.inf
         self._inventory: Inventory | None = None
         self._baseline: Trial | None = None
@@ -93,6 +103,10 @@ class Bench:
         return self.runner if self.may_fork and isinstance(self.runner, Forking) else None
 
     @property
+    def can_fork(self) -> bool:
+        return bool(self.forker and self.forker.forkable)
+
+    @property
     def time_left(self) -> float:
         return self.deadline - time.monotonic()
 
@@ -122,9 +136,12 @@ class Bench:
             self.forker.expect(file, only=only)
 
     def collect(self, patch: Patch) -> Inventory:
+        forker = self.forker if patch.edits else None
+        if forker and (known := forker.collected((patch.edits, self._containment.rules("changed")))):
+            return known
         controls: Controls = {"collect": partial(self._collect, UNPATCHED)}
         with activity.doing(lambda seconds: f"loading the tests, {seconds:.0f} s"):
-            inventory, refused = self._containment.run(_level(patch), partial(self._collect, patch), controls)
+            inventory, refused = self._containment.run(level_of(patch), partial(self._collect, patch), controls)
         if refused and patch.edits:
             raise InfrastructureError(f"The patched tests cannot be loaded. {refusal(refused)}")
         return inventory
@@ -189,25 +206,44 @@ class Bench:
                 )
                 self._suite_seconds = whole.seconds
             return whole
+        asked = Request(condition, patch, watch or Watch(), fresh, timeout, fault)
+        trial = self._run(self._as_run(asked), sealed)
+        if asked == Request(condition, patch, fresh=False) and 0 < len(condition.order) <= _MOST_RECALLED_TESTS:
+            self._recent[asked] = replace(trial, output="")
+        return trial
+
+    def recall(self, condition: Condition, patch: Patch) -> Trial:
+        """A fork's trial of a short order, for a question that needs no second one."""
+        return self._recent.get(Request(condition, patch, fresh=False)) or self.run(condition, patch, fresh=False)
+
+    def _as_run(self, request: Request) -> Request:
+        condition, watch = request.condition, request.watch
         if HASH_SEED.name not in self.runner.abilities:  # repeats vary it, whatever the runner
             condition = condition.without(HASH_SEED)
-        level, watch = _level(patch), watch or Watch()
+        fresh = request.fresh or not self.may_fork
+        after_search = request.patch.edits or request.fault or watch.calls or watch.lines
+        if not fresh and after_search and self.can_fork:
+            loading, fork = self._patience.loading or 0, partial(self.run, fresh=False)
+            condition = self._company.widened(condition, self.every_file, loading, fork)
+        return replace(request, condition=condition, fresh=fresh)
+
+    def _run(self, request: Request, sealed: bool | None) -> Trial:
+        condition, patch, watch, fault = request.condition, request.patch, request.watch, request.fault
+        level = level_of(patch)
         if sealed or (fault and sealed is None):
             level = "sealed"
         elif fault or watch.restore or watch.writers or self._needs_hooks(condition, watch):
             # Undoing state, or pausing, changes a test as a patch does.
             level = "changed"
-        if not fresh and (patch.edits or fault or watch.calls) and self.forker and self.forker.forkable:
-            loading, fork = self._patience.loading or 0, partial(self.run, fresh=False)
-            condition = self._company.widened(condition, self.every_file, loading, fork)
-        action = partial(self._trial, condition, patch, watch, fresh, timeout, fault)
         refused: tuple[Effect, ...] = ()
         with activity.doing(partial(self._progress, condition, patch, fault)):
-            ordinary = fresh and not (fault or timeout or sealed)
-            trial = self.lanes.take(condition, patch, watch, self.deadline) if ordinary else None
+            trial = self.lanes.take(request, self.deadline)
             if trial is None:
-                trial, refused = self._containment.run(level, action, {} if fault else self._controls(condition))
+                controls = {} if fault else self._controls(condition)
+                trial, refused = self._containment.run(level, partial(self._trial, request), controls)
         self._count(trial, disturbed=bool(patch.edits or fault))
+        self._forking[patch] += trial.seconds if trial.forked else 0
+        self._has_slow_fixtures |= bool(trial.slow_fixtures)
         if not fault:
             self.lanes.observe(replace(trial, refused=refused))
         if level == "untouched":
@@ -218,15 +254,40 @@ class Bench:
 
     @property
     def can_run_ahead(self) -> bool:
-        return bool(self.forker and self.forker.forkable and self.can_seal and self.lanes.width)
+        return self.can_fork and self.can_seal and self.lanes.width > 0
 
-    def ahead(self, condition: Condition, patch: Patch = UNPATCHED, watch: Watch | None = None) -> None:
-        if self.forker and self.can_run_ahead and condition.needs <= self.runner.abilities:
-            limits = self._limits(condition, None)
-            self.lanes.start(self.forker, self.inventory, condition, patch, watch or Watch(), limits)
+    def ahead(self, request: Request) -> None:
+        if self.forker and self.can_run_ahead and request.condition.needs <= self.runner.abilities:
+            limits = self._limits(request.condition, request.timeout)
+            self.lanes.start(self.forker, self.inventory, self._as_run(request), limits)
+
+    def side_by_side(self, items: Iterable[T], request: Callable[[T], Request]) -> Iterator[T]:
+        waiting, pending = iter(items), list[tuple[T, Request]]()
+        try:
+            while True:
+                wanted = 1 + _AHEAD_PER_LANE * self.lanes.width if self.lanes.in_use else 1
+                for item in itertools.islice(waiting, max(0, wanted - len(pending))):
+                    pending.append((item, self._as_run(request(item))))
+                    if len(pending) > 1 and self._is_worth_a_lane(pending[-1][1]):
+                        self.ahead(request(item))
+                if not pending:
+                    return
+                soonest = min(range(len(pending)), key=lambda index: self.lanes.rank(pending[index][1]))
+                yield pending.pop(soonest)[0]
+        finally:
+            for _, unwanted in pending:
+                self.lanes.drop(unwanted)
+
+    def _is_worth_a_lane(self, request: Request) -> bool:
+        """Before its first fork, a lane must load the tests and set up their slow fixtures."""
+        pays = self._forking[request.patch] + self._usual_seconds(request.condition) > (self._patience.loading or 0)
+        return self.lanes.would_add(request) and (request.fresh or (pays and not self._has_slow_fixtures))
+
+    def _usual_seconds(self, condition: Condition) -> float:
+        return sum(self.durations.get(test, 0) for test in condition.order or self.inventory.ids)
 
     def _progress(self, condition: Condition, patch: Patch, fault: Edit | None, seconds: float) -> str:
-        usual = sum(self.durations.get(test, 0) for test in condition.order or self.inventory.ids)
+        usual = self._usual_seconds(condition)
         return f"trial {self.trials + 1} {in_progress(condition, patch, fault, seconds, usual, self.time_left)}"
 
     def _needs_hooks(self, condition: Condition, watch: Watch) -> bool:
@@ -234,31 +295,18 @@ class Bench:
         supplied = (asked - self.runner.abilities - {TIMES.name}) & self.abilities
         return bool(supplied and condition.order)
 
-    def _trial(
-        self,
-        condition: Condition,
-        patch: Patch,
-        watch: Watch,
-        fresh: bool,
-        timeout: float | None,
-        fault: Edit | None,
-        rules: Rules,
-    ) -> Trial:
-        code, watched, hooked = patch, replace(watch, logpoints=()), self._needs_hooks(condition, watch)
-        warm = self.may_fork and not fresh
-        if fault and fault.after and warm and not hooked and "swap" in self.runner.abilities:
-            watched = replace(watched, swap=(fault.path, fault.after.decode("latin-1")))
-        elif fault:
-            code, warm = patch.then(Patch((fault,))), False
+    def _trial(self, request: Request, rules: Rules) -> Trial:
+        condition, watch = request.condition, request.watch
+        laid = request.planted("swap" in self.runner.abilities and not self._needs_hooks(condition, watch))
 
         def run(asked: Sequence[Condition], code: Patch) -> list[Trial]:
-            limits = self._limits(condition, timeout)
-            return [self.runner.run(asked[0], self.inventory, watched, limits, (code.edits, rules) if warm else None)]
+            limits, warm = self._limits(condition, request.timeout), None if laid.fresh else (code.edits, rules)
+            return [self.runner.run(asked[0], self.inventory, replace(laid.watch, logpoints=()), limits, warm)]
 
         try:
-            return self._impose([condition], code, watch, run)[0]
+            return self._impose([condition], laid.patch, watch, run)[0]
         except CannotFork:
-            return self._trial(condition, patch, watch, True, timeout, fault, rules)
+            return self._trial(replace(request, fresh=True), rules)
 
     def _impose(self, conditions: Sequence[Condition], patch: Patch, watch: Watch, run: _Run) -> list[Trial]:
         """Reset the copy, and run the conditions with whatever the runner cannot do itself laid into the sources."""
@@ -280,7 +328,7 @@ class Bench:
         """Under the same condition, the untouched test may fail before it gets to all its effects."""
         same = [] if self._needs_hooks(condition, Watch()) else [condition]
         conditions = (*same, Condition(order=condition.order[-1:]), Condition())
-        return {each: partial(self._trial, each, UNPATCHED, Watch(), True, None, None) for each in conditions}
+        return {each: partial(self._trial, Request(each)) for each in conditions}
 
     def run_together(self, conditions: Sequence[Condition], patch: Patch = UNPATCHED) -> list[Trial] | None:
         """Forks at the same time, if the suite allows. They share one copy, so their outcomes are only hints."""
@@ -296,7 +344,7 @@ class Bench:
 
         try:
             with activity.doing(partial(self._progress, conditions[0], patch, None)):
-                level = "changed" if conditions[0].edits else _level(patch)
+                level = "changed" if conditions[0].edits else level_of(patch)
                 trials, refused = self._containment.run(level, together, {})
         except CannotFork:
             return None
@@ -359,50 +407,14 @@ class Bench:
 
         return self._containment.run("untouched", run, {})[0]
 
-    def shell(self, line: str, patch: Patch = UNPATCHED) -> process.Finished:
-        """Run one of the project's own commands, such as a linter, on the patched code."""
-        controls: Controls = {line: partial(self._shell, line, UNPATCHED)}
-        with activity.doing(lambda seconds: f"running {line}, {seconds:.0f} s"):
-            finished, refused = self._containment.run(_level(patch), partial(self._shell, line, patch), controls)
-        if refused and patch.edits:
-            return replace(finished, status=finished.status or 1, output=f"{finished.output}\n{refusal(refused)}")
-        return finished
-
-    def _shell(self, line: str, patch: Patch, _: Rules) -> process.Finished:
-        self.sandbox.reset(patch)
-        env = self.launcher.environment(Condition())
-        return process.run(["sh", "-c", line], cwd=self.launcher.cwd, env=env, timeout=COMMAND_TIMEOUT)
-
-    def check(self, line: str, patch: Patch) -> Check:
-        """One of the suite's `checks`. One that fails on the untouched code says nothing about the patch."""
-        finished = self.shell(line, patch)
-        if finished.status == 0:
-            return Check(f"check: {line}", "passed")
-        if (untouched := self.shell(line)).status != 0:
-            return Check(
-                f"check: {line}", "not-run", f"It fails on the untouched code too:\n{untouched.output[-1000:]}"
-            )
-        return Check(f"check: {line}", "failed", finished.output[-4000:])
-
     def _reset(self, patch: Patch) -> None:
         if self.time_left <= 0:
             raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
-        if not self.suite.reset:
+        if self.suite.reset:
+            self.commands.reset(self.suite.reset)
+            self.sandbox.overlay(patch)
+        else:
             self.sandbox.reset(patch)
-            return
-        # It has every right over the database and may run the project's code, so it gets that code untouched.
-        with process.confined(rules := self._containment.rules("untouched")):
-            finished = self._shell(self.suite.reset, UNPATCHED, rules)
-        if finished.status != 0:
-            raise InfrastructureError(
-                f"The suite's `reset` command {shlex.quote(self.suite.reset)} failed. "
-                f"Check that its services are running. Its output:\n{finished.output[-2000:]}"
-            )
-        self.sandbox.overlay(patch)
 
     def _limits(self, condition: Condition, timeout: float | None) -> Limits:
         return self._patience.limits(condition, timeout, self.deadline, self.budget)
-
-
-def _level(patch: Patch) -> Level:
-    return "changed" if patch.edits else "untouched"

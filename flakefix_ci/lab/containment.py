@@ -16,6 +16,7 @@ from typing import Literal, TypeVar
 from flakefix_ci import process
 from flakefix_ci.domain.confinement import Allowance, Effect, Rules, is_within
 from flakefix_ci.domain.errors import InfrastructureError
+from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.trials import Execution, Signature, Trial
 from flakefix_ci.workspace.home import toolchain_caches
 from flakefix_ci.workspace.sandbox import Sandbox
@@ -120,6 +121,10 @@ class Containment:
             lines = [line for line in log if line.endswith(b"\n")]
         self._read += sum(map(len, lines))
         return tuple(dict.fromkeys(Effect(*rest) for found, *rest in map(json.loads, lines) if found == fate))
+
+
+def level_of(patch: Patch) -> Level:
+    return "changed" if patch.edits else "untouched"
 
 
 def generalise(effect: Effect) -> Effect:

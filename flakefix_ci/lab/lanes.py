@@ -1,4 +1,4 @@
-"""Runs fresh trials ahead of need, side by side, each in a scratch copy of its own.
+"""Runs trials ahead of need, side by side, each lane in a scratch copy of its own.
 
 They are sealed, so they can disturb nothing. Once any trial is seen to need something that all processes share, the
 lanes close, and the bench runs each trial itself when it is asked for.
@@ -8,39 +8,67 @@ import contextlib
 import math
 import threading
 import time
-from collections import defaultdict, deque
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import replace
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field, replace
+from queue import SimpleQueue
 
 from flakefix_ci.domain.conditions import Condition
+from flakefix_ci.domain.confinement import Rules
 from flakefix_ci.domain.errors import FlakefixError, OutOfTime
-from flakefix_ci.domain.patches import Edit, Patch
+from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Forking, Runner
 from flakefix_ci.domain.suites import Inventory
-from flakefix_ci.domain.trials import Limits, Trial, Watch
+from flakefix_ci.domain.trials import Limits, Request, Trial
 from flakefix_ci.lab import machine
 from flakefix_ci.lab.containment import Containment
 from flakefix_ci.workspace.launch import Launcher
 from flakefix_ci.workspace.sandbox import Sandbox
 
 _MOST_LANES = 8
+_PROCESSES_IN_A_LANE = 3
+"""A warm one and a trial, with room to spare."""
 _LONG_TRIAL = 3.0
 _MOSTLY_WAITING = 0.25
 """The share of a core below which several trials fit on one."""
 
-_Key = tuple[Condition, tuple[Edit, ...], Watch]
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    request: Request
+    inventory: Inventory
+    limits: Limits
+    future: Future[Trial | None] = field(default_factory=Future)
+    """None if the trial needs more than a lane has."""
+    abandoned: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def rank(self) -> int:
+        """One that has not started can be run by the bench, which beats waiting for another."""
+        return 0 if self.future.done() else 2 if self.future.running() else 1
 
 
-class _Lane(NamedTuple):
+@dataclass(frozen=True)
+class _Lane:
     sandbox: Sandbox
     runner: Runner
     containment: Containment
 
+    def run(self, job: _Job) -> Trial | None:
+        asked = job.request.planted("swap" in self.runner.abilities)
+        limits = replace(job.limits, deadline=math.inf, abandoned=job.abandoned.is_set)
 
-class _Job(NamedTuple):
-    future: Future[Trial | None]
-    abandoned: threading.Event
+        def run(rules: Rules) -> Trial:
+            warm = None if asked.fresh else (asked.patch.edits, rules)
+            return self.runner.run(asked.condition, job.inventory, asked.watch, limits, warm)
+
+        self.sandbox.reset(asked.patch)
+        trial, refused = self.containment.run("sealed", run, {})
+        # An id may hold the copy's path.
+        ran = {each.test for each in trial.executions}
+        whole = ran.issuperset(asked.condition.order or job.inventory.ids) or any(x.fatal for x in trial.executions)
+        return trial if whole and not (refused or trial.needs.shared) else None
 
 
 class Lanes:
@@ -49,88 +77,104 @@ class Lanes:
         self._closed = False
         self._waits = False
         self._memory = 1
-        self._pool: ThreadPoolExecutor | None = None
-        self._jobs: dict[_Key, deque[_Job]] = defaultdict(deque)
-        self._own = threading.local()
-        self._cleanup = contextlib.ExitStack()
-
-    @property
-    def width(self) -> int:
+        self._longest = 0.0
+        self._workers: list[threading.Thread] = []
+        self._queue: SimpleQueue[_Job | None] = SimpleQueue()
+        self._jobs: dict[Request, list[_Job]] = defaultdict(list)
+        self._patches: set[Patch] = set()
+        self.width = self._room()
         """How many trials may run at once beside the bench's own."""
-        if self._closed:
-            return 0
-        cores = machine.cores()
-        wanted = 4 * cores if self._waits else cores if cores > 1 else 0
-        return min(_MOST_LANES, wanted, machine.free_memory() // (2 * self._memory))
+
+    def _room(self) -> int:
+        wanted = 4 * machine.cores() if self._waits else machine.cores() - 1
+        return min(_MOST_LANES, wanted, machine.free_memory() // (_PROCESSES_IN_A_LANE * self._memory))
 
     def observe(self, trial: Trial) -> None:
         """Learn from one of the bench's own trials."""
         if trial.needs.shared or trial.refused:
             self.close()
-        elif not trial.forked and trial.needs.memory:
+        elif trial.needs.memory and not (trial.forked or self._closed):
             self._memory = max(self._memory, trial.needs.memory)
-            self._waits = trial.seconds > _LONG_TRIAL and trial.needs.cpu < _MOSTLY_WAITING * trial.seconds
+            if trial.seconds > self._longest:
+                self._longest = trial.seconds
+                self._waits = trial.seconds > _LONG_TRIAL and trial.needs.cpu < _MOSTLY_WAITING * trial.seconds
+            self.width = self._room()
 
-    def start(
-        self, forker: Forking, inventory: Inventory, condition: Condition, patch: Patch, watch: Watch, limits: Limits
-    ) -> None:
-        if self._pool is None and (width := self.width) and self._sandbox.can_twin:
-            self._pool = ThreadPoolExecutor(width)
-        if self._pool is None:
+    @property
+    def in_use(self) -> bool:
+        return bool(self._patches)
+
+    def would_add(self, request: Request) -> bool:
+        """Whether other trials of that code have been started, and not abandoned, but not this one."""
+        return request.patch in self._patches and request not in self._jobs
+
+    def start(self, forker: Forking, inventory: Inventory, request: Request, limits: Limits) -> None:
+        if not (self.width and (self._workers or self._sandbox.can_twin)):
             return
-        abandoned = threading.Event()
-        limits = replace(limits, deadline=math.inf, abandoned=abandoned.is_set)
+        self._patches.add(request.patch)
+        self._jobs[request].append(job := _Job(request, inventory, limits))
+        self._queue.put(job)
+        if len(self._workers) < self.width:
+            self._workers.append(threading.Thread(target=self._work, args=(forker,), daemon=True))
+            self._workers[-1].start()
 
-        def run() -> Trial | None:
-            lane = self._lane(forker)
-            lane.sandbox.reset(patch)
-            trial, refused = lane.containment.run(
-                "sealed", lambda _: lane.runner.run(condition, inventory, watch, limits, None), {}
-            )
-            # An id may hold the copy's path.
-            ran = {each.test for each in trial.executions}
-            whole = ran.issuperset(condition.order or inventory.ids) or any(each.fatal for each in trial.executions)
-            return trial if whole and not (refused or trial.needs.shared) else None
+    def _work(self, forker: Forking) -> None:
+        with contextlib.ExitStack() as cleanup:
+            lane = None
+            while job := self._queue.get():
+                if job.future.set_running_or_notify_cancel():
+                    try:
+                        lane = lane or cleanup.enter_context(self._lane(forker))
+                        job.future.set_result(lane.run(job))
+                    except Exception as error:
+                        job.future.set_exception(error)
 
-        self._jobs[condition, patch.edits, watch].append(_Job(self._pool.submit(run), abandoned))
-
-    def _lane(self, forker: Forking) -> _Lane:
-        if not hasattr(self._own, "lane"):
-            sandbox = self._cleanup.enter_context(self._sandbox.twin())
+    @contextlib.contextmanager
+    def _lane(self, forker: Forking) -> Iterator[_Lane]:
+        with self._sandbox.twin() as sandbox, contextlib.closing(forker.beside(sandbox)) as runner:
             env = replace(self._launcher, site=sandbox).environment(Condition())
-            containment = Containment(sandbox, env, enabled=True, on_copy=lambda: None)
-            self._own.lane = _Lane(sandbox, forker.beside(sandbox), containment)
-        lane: _Lane = self._own.lane
-        return lane
+            yield _Lane(sandbox, runner, Containment(sandbox, env, enabled=True, on_copy=lambda: None))
 
-    def take(self, condition: Condition, patch: Patch, watch: Watch, deadline: float) -> Trial | None:
+    def rank(self, request: Request) -> int:
+        """The lower, the sooner its trial can be had."""
+        return min((job.rank for job in self._jobs.get(request, ())), default=1)
+
+    def take(self, request: Request, deadline: float) -> Trial | None:
         """The trial that was started for this, if any. Its outcome has no say in whether it is used."""
-        jobs = self._jobs.get((condition, patch.edits, watch))
-        if not jobs or jobs[0].future.cancel():
-            if jobs:
-                jobs.popleft()
+        if not (jobs := self._jobs.get(request)):
             return None
-        while not wait([jobs[0].future], timeout=0.5).done:
+        job = min(jobs, key=lambda each: each.rank)
+        while not (job.future.cancel() or wait([job.future], timeout=0.5).done):
             if time.monotonic() > deadline:
                 raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
+        jobs.remove(job)
+        if not jobs:
+            del self._jobs[request]
+        if job.future.cancelled():
+            return None
         with contextlib.suppress(FlakefixError, OSError):
-            if trial := jobs.popleft().future.result():
+            if trial := job.future.result():
                 return trial
-        self.close()
+        if not request.fault:  # which may be what kept the tests from running, or sent them outside
+            self.close()
         return None
+
+    def drop(self, request: Request) -> None:
+        for job in self._jobs.pop(request, ()):
+            job.future.cancel()
+            job.abandoned.set()
 
     def abandon(self, patch: Patch | None = None) -> None:
         """Those of that patch; by default, all."""
-        for key in list(self._jobs):
-            if patch is None or key[1] == patch.edits:
-                for job in self._jobs.pop(key):
-                    job.future.cancel()
-                    job.abandoned.set()
+        self._patches = self._patches - {patch} if patch else set()
+        for request in [each for each in self._jobs if each.patch not in self._patches]:
+            self.drop(request)
 
     def close(self) -> None:
-        self._closed = True
+        self._closed, self.width = True, 0
         self.abandon()
-        if self._pool:
-            self._pool.shutdown()
-            self._pool = None
-        self._cleanup.close()
+        for _ in self._workers:
+            self._queue.put(None)
+        while self._workers:
+            self._workers[-1].join()
+            self._workers.pop()

@@ -3,13 +3,14 @@
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import UNPATCHED, Patch
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.text import many
-from flakefix_ci.domain.trials import Trial
+from flakefix_ci.domain.trials import Request, Trial
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.proof import Refuted
 from flakefix_ci.lab.wording import describe
@@ -19,6 +20,7 @@ _MOST_PATCHED = 3
 _BATCH_SECONDS = 20
 _PAIR_SECONDS = 8
 _LEAST_PAIRS = 3
+_MOST_RELATED = 5
 _REPEATS = 3
 
 
@@ -27,29 +29,39 @@ class OtherOrders:
         self.bench, self.recorder = bench, recorder
         self._passed_before: dict[Condition, bool] = {}
 
-    def check(self, patch: Patch, patched: Sequence[str], related: Sequence[str]) -> Iterator[Check]:
-        """Run other tests after each `patched` one, the `related` ones first. Raises Refuted.
+    def check(
+        self, patch: Patch, patched: Sequence[str], writers: Sequence[str], related: Sequence[str]
+    ) -> Iterator[Check]:
+        """Run other tests after each `patched` one. Raises Refuted, and yields nothing if there is no other order.
 
-        Yields nothing if there is no other order to try.
+        The `writers` change the state behind the flake. The `related` tests may share state, the likeliest first.
         """
-        bench, tried, end = self.bench, 0, time.monotonic() + _PAIR_SECONDS
+        bench, leaders = self.bench, patched[:_MOST_PATCHED]
         healthy, fatal = bench.baseline.passing, bench.fatal
-        others = [test for test in dict.fromkeys((*related, *bench.inventory.ids)) if test in healthy]
-        leaders = patched[:_MOST_PATCHED]
-        batches = [(first, *self._affordable([each for each in others if each != first])) for first in leaders]
-        # In a batch, one test may clean up for the next. A pair leaves no room for that.
-        near = [test for test in dict.fromkeys(related) if test not in fatal]
+        others = [test for test in dict.fromkeys((*writers, *related, *bench.inventory.ids)) if test in healthy]
+        # In a batch, one test may clean up for the next. So those that could go last, and get a pair of their own.
+        rest = sorted(self._affordable(others), key=set(writers).__contains__)
+        batches = [(first, *(each for each in rest if each != first)) for first in leaders]
+        nearest = [test for test in related if test not in leaders and test not in writers][:_MOST_RELATED]
+        near = [test for test in dict.fromkeys((*writers, *leaders, *nearest)) if test not in fatal]
         pairs = [(first, test) for test in near for first in leaders if test != first]
         pairs += [(test, first) for first, test in pairs]
         heads = {batch[:2] for batch in batches}
-        for order in dict.fromkeys((*batches, *(pair for pair in pairs if pair not in heads))):
-            if tried >= len(batches) + _LEAST_PAIRS and time.monotonic() > end:
+        tried, end = 0, time.monotonic() + _PAIR_SECONDS
+        for condition in self._each(batches, patch):
+            self._try(condition, patch)
+            tried += 1
+        for count, condition in enumerate(self._each([pair for pair in pairs if pair not in heads], patch)):
+            if count >= _LEAST_PAIRS and time.monotonic() > end:
                 break
-            if len(order) > 1 and bench.can(condition := self._condition(order)):
-                self._try(condition, patch)
-                tried += 1
+            self._try(condition, patch)
+            tried += 1
         if tried:
             yield Check(_NAME, "passed", f"No test that passed before fails in {many(tried, 'other order')}.")
+
+    def _each(self, orders: Sequence[Sequence[str]], patch: Patch) -> Iterator[Condition]:
+        conditions = (self._condition(order) for order in dict.fromkeys(orders) if len(order) > 1)
+        return self.bench.side_by_side(filter(self.bench.can, conditions), partial(Request, patch=patch, fresh=False))
 
     def _condition(self, order: Sequence[str]) -> Condition:
         return Condition(order=tuple(order), imports=self.bench.every_file)

@@ -2,17 +2,18 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.findings import Check, Diagnosis, Grade, Proof, Reproduction, Tally
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.suites import OUTSIDE
-from flakefix_ci.domain.trials import Trial
+from flakefix_ci.domain.trials import Request, Trial
 from flakefix_ci.lab.bench import Bench
-from flakefix_ci.lab.kind import Candidate, Kind
+from flakefix_ci.lab.kind import Candidate, Challenge, Kind
 from flakefix_ci.lab.notebook import with_hash_seed
 from flakefix_ci.lab.statistics import chance_of_clean_runs, runs_needed
 from flakefix_ci.lab.wording import describe
@@ -40,8 +41,12 @@ class Cure:
 def start_forced_runs(bench: Bench, reproduction: Reproduction, patch: Patch) -> None:
     """Those that `Prover` will ask for."""
     done = reproduction.tally.runs if reproduction.minimal and not patch.edits else 0
-    for run in range(done, FORCED_RUNS):
-        bench.ahead(with_hash_seed(reproduction.failing, run), patch)
+    for condition in _forced(reproduction, range(done, FORCED_RUNS)):
+        bench.ahead(Request(condition, patch))
+
+
+def _forced(reproduction: Reproduction, runs: Iterable[int]) -> list[Condition]:
+    return [with_hash_seed(reproduction.failing, run) for run in runs]
 
 
 class Prover:
@@ -68,12 +73,12 @@ class Prover:
             check = Check("reproducing condition", "not-run", "The failure was never reproduced.")
             return Cure(Proof("green-runs", self._searched, Tally(), chance=luck), (check,))
         reproduction = self.diagnosis.reproduction
-        self._must_pass("reproducing condition", patch, reproduction.failing, fresh=False)
+        self._require("reproducing condition", self._recall(reproduction.failing, patch))
         before = self._old_record(reproduction)
         grade, runs = self._grade(reproduction, before)
         unseen, cautions = self._unseen(patch, self.diagnosis)
-        for run in range(runs):
-            self._must_pass("reproducing condition", patch, with_hash_seed(reproduction.failing, run), fresh=True)
+        for condition in self.bench.side_by_side(_forced(reproduction, range(runs)), partial(Request, patch=patch)):
+            self._require("reproducing condition", self._run(condition, patch, fresh=True))
         chance = None if grade == "forced" else chance_of_clean_runs(before, runs)
         counts = f"Failed {before.failures} of {before.runs} runs before, 0 of {runs} after."
         checks = [Check("reproducing condition", "passed", counts)]
@@ -90,7 +95,7 @@ class Prover:
         if self.diagnosis is None or not self.diagnosis.reproduction.cause.by_order or self.test == OUTSIDE:
             return True
         twice = replace(self.diagnosis.reproduction.failing, order=(self.test,) * 2)
-        return not self.bench.can(twice) or self._run(twice, patch, fresh=False).passed(self.test)
+        return not self.bench.can(twice) or self._recall(twice, patch).passed(self.test)
 
     def _old_record(self, reproduction: Reproduction) -> Tally:
         if self._before is None:
@@ -118,10 +123,7 @@ class Prover:
         candidate = Candidate(self.bench, patch, diagnosis, self.recorder)
         runs, cautions = 0, []
         for challenge in (each for kind in self._kinds for each in kind.challenges(candidate)):
-            end = time.monotonic() + challenge.seconds
-            for count, condition in zip(itertools.count(), filter(self.bench.can, challenge.conditions)):
-                if count >= challenge.least and time.monotonic() > end:
-                    break
+            for condition in self._affordable(challenge, patch):
                 trial = self._run(condition, patch, challenge.fresh)
                 if trial.failed(self.test) or (trial.of(self.test) and not trial.passed(self.test)):
                     cautions += self._weigh(trial, patch, reproduction)
@@ -129,6 +131,14 @@ class Prover:
         if not reproduction.harms_itself and not self.survives_second_run(patch):
             cautions.append("The patched test fails on a second run in one process.")
         return Tally(0, runs), list(dict.fromkeys(cautions))
+
+    def _affordable(self, challenge: Challenge, patch: Patch) -> Iterator[Condition]:
+        end, conditions = time.monotonic() + challenge.seconds, filter(self.bench.can, challenge.conditions)
+        request = partial(Request, patch=patch, fresh=challenge.fresh)
+        yield from self.bench.side_by_side(itertools.islice(conditions, challenge.least), request)
+        if time.monotonic() < end:
+            rest = self.bench.side_by_side(conditions, request)
+            yield from itertools.takewhile(lambda _: time.monotonic() < end, rest)
 
     def _weigh(self, trial: Trial, patch: Patch, reproduction: Reproduction) -> list[str]:
         """A failure under an unseen condition refutes the patch, unless it is a different one that will not repeat."""
@@ -139,11 +149,11 @@ class Prover:
         if same and not trial.forked:
             raise self._refutation("unseen conditions", trial)
         for _ in range(2):
-            self._must_pass("unseen conditions", patch, trial.condition, fresh=True)
+            self._require("unseen conditions", self._run(trial.condition, patch, fresh=True))
         return [f"It failed once {describe(trial.condition)}, and passed two repeats: {execution.message}"]
 
-    def _must_pass(self, step: str, patch: Patch, condition: Condition, *, fresh: bool) -> None:
-        trial = self._run(condition, patch, fresh)
+    def _require(self, step: str, trial: Trial) -> None:
+        condition = trial.condition
         ran = {each.test for each in trial.executions if each.status != "skipped"}
         if not trial.passed(self.test):
             raise self._refutation(step, trial)
@@ -153,7 +163,12 @@ class Prover:
             raise self._refutation(step, trial)
 
     def _run(self, condition: Condition, patch: Patch, fresh: bool) -> Trial:
-        trial = self.bench.run(condition, patch, fresh=fresh)
+        return self._recorded(self.bench.run(condition, patch, fresh=fresh))
+
+    def _recall(self, condition: Condition, patch: Patch) -> Trial:
+        return self._recorded(self.bench.recall(condition, patch))
+
+    def _recorded(self, trial: Trial) -> Trial:
         verdict = "passes" if trial.passed(self.test) else "fails"
         self.recorder.emit("trial", experiment="proof", condition=describe(trial.condition), verdict=verdict)
         return trial

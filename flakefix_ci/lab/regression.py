@@ -10,7 +10,7 @@ from flakefix_ci.domain.findings import Check
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Recorder
 from flakefix_ci.domain.text import many
-from flakefix_ci.domain.trials import Trial
+from flakefix_ci.domain.trials import Request, Trial
 from flakefix_ci.lab.bench import Bench
 from flakefix_ci.lab.changing_ids import comparable
 from flakefix_ci.lab.proof import Refuted
@@ -33,7 +33,7 @@ class Regression:
         """The suite's own run comes first, since it shows whether runs can share the machine."""
         if not self.bench.fatal and patch.edits not in self.bench.green_runs:
             for _ in range(count):
-                self.bench.ahead(Condition(), patch)
+                self.bench.ahead(Request(Condition(), patch))
 
     def greens(self, patch: Patch, count: int) -> tuple[Check, tuple[str, ...]]:
         """Raises Refuted at the first sign of a loss. Returns the check and any cautions."""

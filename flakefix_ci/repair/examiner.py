@@ -71,7 +71,7 @@ class Examiner:
         require(cure.checks)
         if reproduction:
             require(inputs_kept(bench, patch, reproduction, job.allowlist.is_test))
-        require(bench.check(line, patch) for line in bench.suite.checks)
+        require(bench.commands.check(line, patch) for line in bench.suite.checks)
         cautions: tuple[str, ...] = ()
         if job.obstacle:
             require(Check(name, "not-run", job.obstacle) for name in _NEED_TESTS)
@@ -88,7 +88,7 @@ class Examiner:
 
     def _start_ahead(self, patch: Patch) -> None:
         bench, found = self.job.bench, self.reproduction
-        if found and can_run_ahead(bench, found) and bench.run(found.failing, patch, fresh=False).passed(found.test):
+        if found and can_run_ahead(bench, found) and bench.recall(found.failing, patch).passed(found.test):
             self._regression.start(patch, bench.settings.greens)  # the longest go first
             start_trials(bench, found, patch)
 
@@ -98,7 +98,7 @@ class Examiner:
         changed = patched_tests(bench, patch, ())
         patched = list(dict.fromkeys((*changed, *patched_tests(bench, patch, (*culprits[:2], self.job.failure.test)))))
         related = related_tests(bench, patch, patched, (leak.label for leak in diagnosis.leaks) if diagnosis else ())
-        return self._orders.check(patch, patched, [*(diagnosis.writers if diagnosis else ()), *related])
+        return self._orders.check(patch, patched, diagnosis.writers if diagnosis else (), related)
 
     def _exercise(self, patch: Patch) -> tuple[Check, ...]:
         job, reproduction = self.job, self.reproduction

@@ -36,5 +36,5 @@ class Formatting:
         folders = [each / "node_modules/.bin" for each in file.parents if each.is_relative_to(root)]
         search = [os.path.dirname(launcher.argv()[0]), *map(str, (*folders, launcher.cwd / ".venv/bin"))]
         line = f'PATH={shlex.quote(os.pathsep.join(filter(None, search)))}:"$PATH" {shlex.join([*command, str(file)])}'
-        succeeded = self._bench.shell(line, patch).status == 0
+        succeeded = self._bench.commands.run(line, patch).status == 0
         return file.read_bytes() if succeeded and file.resolve() == file and file.is_file() else None

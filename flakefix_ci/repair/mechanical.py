@@ -86,7 +86,7 @@ class _Remedies:
         yield from second_best
 
     def _passes(self, condition: Condition, patch: Patch) -> bool:
-        return self.job.bench.run(condition, patch, fresh=False).passed(condition.order[-1])
+        return self.job.bench.recall(condition, patch).passed(condition.order[-1])
 
     def _diagnose_remainder(self, patch: Patch, condition: Condition) -> Diagnosis | None:
         """Why the target still fails; or why another test leant on what the patch took away."""

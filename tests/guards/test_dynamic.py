@@ -99,7 +99,7 @@ def statuses(checks):
 def test_an_honest_fix_passes_even_if_it_moves_product_lines(exercise):
     checks = exercise(*RESET, files={"shop.py": PRODUCT.replace("import random\n", "import os\nimport random\n")})
     assert statuses(checks) == ["passed"] * 3
-    assert checks[2].detail == "the old code caught 5 of 6 planted faults, and so does the new"
+    assert checks[2].detail == "the new code catches 5 of 6 planted faults, and the old no others"
 
 
 def test_a_test_hidden_from_collection(exercise):

@@ -68,7 +68,7 @@ def test_neither_a_fault_nor_a_patch_reaches_the_developers_own_data(tmp_path, o
             execution = bench.run(alone, careless, fresh=fresh).of(test)
             assert execution.status == "failed"
             assert not watched or f"It tried to change or delete {tmp_path / 'notes.db'}" in execution.message
-        assert bench.shell('rm "$NOTES"; test -e "$NOTES"', careless).status == (1 if watched else 0)
+        assert bench.commands.run('rm "$NOTES"; test -e "$NOTES"', careless).status == (1 if watched else 0)
 
 
 def test_the_reset_command_never_runs_changed_code(tmp_path):

@@ -30,7 +30,7 @@ def name_state(bench: Bench, reproduction: Reproduction, patch: Patch, *, writer
         return diagnosis
     with contextlib.suppress(OutOfTime):
         # The process that has every file loaded is warm already. But there, a leaked import may be loaded anyway.
-        warm = [replace(condition, imports=bench.every_file)] if bench.forker and bench.forker.forkable else []
+        warm = [replace(condition, imports=bench.every_file)] if bench.can_fork else []
         for each in dict.fromkeys((*warm, condition)):
             if leaks := _decisive_leaks(bench, reproduction, each, patch):
                 break

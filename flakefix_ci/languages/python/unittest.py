@@ -9,9 +9,9 @@ from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.factors import HASH_SEED
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.suites import Case, Inventory
-from flakefix_ci.domain.trials import Limits
 from flakefix_ci.languages.common.runner import MOST_PLAIN_TESTS, with_variables
 from flakefix_ci.languages.python.pytest.adapter import Pytest
+from flakefix_ci.languages.python.pytest.session import Session
 from flakefix_ci.workspace.launch import split_assignments, with_assignments
 
 _REORDERING = re.compile(r"--(parallel|shuffle|reverse)\b.*|-r")
@@ -24,8 +24,8 @@ class Unittest(Pytest):
     def expect(self, file: str, *, only: bool) -> None:
         """No second process starts early: two would make the same test database."""
 
-    def collect(self, limits: Limits) -> Inventory:
-        inventory = super().collect(limits)
+    def _inventory(self, session: Session) -> Inventory:
+        inventory = super()._inventory(session)
         return replace(inventory, cases=tuple(map(_with_aliases, inventory.cases)))
 
     def identify(self, entry: Entry, inventory: Inventory) -> str | None:

@@ -166,7 +166,7 @@ class Fixer:
         case, line = self.case, arguments["command"]
         if line not in self.settings.commands:
             return "That is not one of the project's commands."
-        finished = case.job.bench.shell(line, confine(case.checkout.changes(), case.job.allowlist)[0])
+        finished = case.job.bench.commands.run(line, confine(case.checkout.changes(), case.job.allowlist)[0])
         ending = "It timed out." if finished.status is None else f"Exit status {finished.status}."
         return f"{ending}\n{quoted('output', finished.output, 12_000)}"
 
@@ -202,7 +202,7 @@ class Fixer:
         if objections(checks):
             return checks
         for line in bench.suite.checks:
-            checks.append(check := bench.check(line, patch))
+            checks.append(check := bench.commands.check(line, patch))
             if check.status == "not-run":
                 case.note(f"The check `{line}` fails on the untouched code too, so it was not held against any patch.")
         if objections(checks) or case.job.obstacle:

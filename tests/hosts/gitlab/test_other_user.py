@@ -74,7 +74,7 @@ def test_trials_and_checks_run_as_nobody():
             for fresh in (True, False):
                 trial = bench.run(Condition(order=bench.inventory.ids), fresh=fresh)
                 assert (len(trial.passing), trial.forked) == (2, not fresh), trial
-            assert bench.shell("id -u").output == f"{uid}\n"
+            assert bench.commands.run("id -u").output == f"{uid}\n"
     assert not box.root.exists() and not process.runs_as_another_user()
 
 

@@ -41,6 +41,7 @@ class Pytest:
         self._launcher, self._refusal = launcher, refusal
         self._session: Record = {}
         self._warm: dict[Hashable, Session] = {}
+        self._most_warm = _MOST_WARM_PROCESSES
         self._collector: Session | None = None
         self._expected: tuple[str, ...] = ()
         self._only_expected = False
@@ -55,6 +56,7 @@ class Pytest:
     def beside(self, site: Site) -> Self:
         twin = copy.copy(self)
         twin._launcher, twin._warm, twin._collector, twin._early = replace(self._launcher, site=site), {}, None, None
+        twin._most_warm = 1
         probe = install_probe(self._launcher.site.private)
         shutil.copytree(probe, site.private / probe.name)  # with its bytecode
         return twin
@@ -88,12 +90,20 @@ class Pytest:
         if record["record"] != "inventory":
             raise InfrastructureError(self._why_not_started(session, record))
         self._session = session.channel.facts["session"]
-        cases = tuple(Case(**{**case, "names": tuple(case["names"])}) for case in record["cases"])
         self._preloading.collected(session.channel.facts.get("fixtures", {}))
-        ready = self._is_ready(session, limits)
-        errors = tuple(session.channel.load_errors) or (() if cases else (session.child.output()[-2000:].strip(),))
+        ready, inventory = self._is_ready(session, limits), self._inventory(session)
         if not ready:
             self._dismiss_collector()
+        return inventory
+
+    def collected(self, warm: Hashable) -> Inventory | None:
+        session = self._warm.get((warm, (), None, ()))
+        return self._inventory(session) if session else None
+
+    def _inventory(self, session: Session) -> Inventory:
+        record = session.channel.facts["inventory"]
+        cases = tuple(Case(**{**case, "names": tuple(case["names"])}) for case in record["cases"])
+        errors = tuple(session.channel.load_errors) or (() if cases else (session.child.output()[-2000:].strip(),))
         return Inventory(cases, errors, frozenset(record["packages"]), parallel=self._session["parallel"])
 
     def _loaded_in_peace(self, collector: Session, early: Session, limits: Limits) -> bool:
@@ -197,11 +207,11 @@ class Pytest:
         self, condition: Condition, files: tuple[str, ...], fixtures: tuple[str, ...], limits: Limits
     ) -> Session:
         """A process that has collected the files, has set up the fixtures, and is safe to fork."""
-        while len(self._warm) >= _MOST_WARM_PROCESSES:
+        while len(self._warm) >= self._most_warm:
             self._warm.pop(next(iter(self._warm))).close()
         preload = {"test": condition.order[0], "fixtures": fixtures} if fixtures else None
         seeded = Condition().given(HASH_SEED, condition[HASH_SEED])
-        session = Session(self._launcher, seeded, Watch(), files, serve=True, preload=preload)
+        session = Session(self._launcher, seeded, Watch(), files, collect=not files, serve=True, preload=preload)
         ready, forkable = False, self.forkable
         try:
             ready = self._is_ready(session, self._preloading.limits(limits) if fixtures else limits)

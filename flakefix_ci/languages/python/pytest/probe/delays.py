@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from .on_import import on_import
 from .standin import StandIn
 
 _sleep = time.sleep
@@ -27,9 +28,6 @@ DELAYS = Delays()
 
 
 def install() -> None:
-    import asyncio
-
-    async_sleep = asyncio.sleep
     start, begin = threading.Thread.start, threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def sleep(seconds: float) -> None:
@@ -37,14 +35,6 @@ def install() -> None:
         behind = threading.current_thread() is not threading.main_thread()
         _sleep(seconds)
         _sleep(DELAYS.oversleep + behind * DELAYS.thread_lag)
-
-    async def sleep_in_task(delay: float, *args: Any, **options: Any) -> Any:
-        DELAYS.sleeps += delay > 0
-        if delay > 0:
-            # A task that the test spawned is to its event loop what a background thread is to the process.
-            task = asyncio.current_task()
-            delay += DELAYS.oversleep + (task in spawned) * DELAYS.thread_lag
-        return await async_sleep(delay, *args, **options)
 
     def counted_start(thread: threading.Thread) -> None:
         DELAYS.threads += 1
@@ -61,19 +51,17 @@ def install() -> None:
             thread.run = late_run  # type: ignore[method-assign]
         begin(thread)
 
-    spawned = _track_spawned_tasks()
     StandIn(time, "sleep", sleep)
-    asyncio.sleep = sleep_in_task
     threading.Thread.start = counted_start  # type: ignore[method-assign,assignment]
     threading.Thread._bootstrap_inner = late_begin  # type: ignore[attr-defined]
+    on_import("asyncio", _delay_tasks)
 
 
-def _track_spawned_tasks() -> Any:
-    import asyncio
+def _delay_tasks(asyncio: Any) -> None:
     import weakref
 
     spawned: Any = weakref.WeakSet()
-    create = asyncio.BaseEventLoop.create_task
+    create, sleep = asyncio.BaseEventLoop.create_task, asyncio.sleep
 
     def create_task(loop: Any, *args: Any, **options: Any) -> Any:
         task = create(loop, *args, **options)
@@ -82,8 +70,14 @@ def _track_spawned_tasks() -> Any:
             spawned.add(task)
         return task
 
-    asyncio.BaseEventLoop.create_task = create_task  # type: ignore[method-assign,assignment]
-    return spawned
+    async def sleep_in_task(delay: float, *args: Any, **options: Any) -> Any:
+        DELAYS.sleeps += delay > 0
+        if delay > 0:
+            # A task that the test spawned is to its event loop what a background thread is to the process.
+            delay += DELAYS.oversleep + (asyncio.current_task() in spawned) * DELAYS.thread_lag
+        return await sleep(delay, *args, **options)
+
+    asyncio.BaseEventLoop.create_task, asyncio.sleep = create_task, sleep_in_task
 
 
 @contextlib.contextmanager

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import random
 import sys
 import threading
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Callable
 
 from . import databases
@@ -44,21 +45,42 @@ def _tracing(on_call: Callable[[FrameType, str, Any], Any]) -> Iterator[None]:
 @contextlib.contextmanager
 def watch_lines(send: Callable[..., None]) -> Iterator[None]:
     lines: dict[str, set[int]] = {}
+    tracers: dict[int, tuple[CodeType, set[int], Any]] = {}
+    """By the code's id, which is quicker than its hash. Each has the lines that are yet to run."""
 
-    def on_line(frame: FrameType, event: str, _: Any) -> Any:
-        if event == "line" and frame.f_lineno:
-            lines[frame.f_code.co_filename].add(frame.f_lineno)
-        return on_line
+    def tracer_of(code: CodeType) -> tuple[CodeType, set[int], Any]:
+        if not project_path(code.co_filename):
+            return code, set(), None
+        seen = lines.setdefault(code.co_filename, set())
+        # A function's first line runs where it is defined.
+        unseen = {line for _, line in dis.findlinestarts(code) if line} - {code.co_firstlineno} or {code.co_firstlineno}
+
+        def on_line(frame: FrameType, event: str, _: Any) -> Any:
+            if event == "line" and frame.f_lineno:
+                seen.add(frame.f_lineno)
+                unseen.discard(frame.f_lineno)
+                frame.f_trace_lines = bool(unseen)
+            return on_line
+
+        return code, unseen, on_line
 
     def on_call(frame: FrameType, event: str, _: Any) -> Any:
-        if not project_path(frame.f_code.co_filename):
-            return None
-        lines.setdefault(frame.f_code.co_filename, set())
-        return on_line
+        code = frame.f_code
+        _, unseen, on_line = tracers.get(id(code)) or tracers.setdefault(id(code), tracer_of(code))
+        return on_line if unseen else None
 
     with _tracing(on_call):
         yield
     send("lines", lines={project_path(file): sorted(numbers) for file, numbers in list(lines.items())})
+
+
+@contextlib.contextmanager
+def watch_threads(send: Callable[..., None]) -> Iterator[None]:
+    from .delays import DELAYS
+
+    DELAYS.threads = 0
+    yield
+    send("uses", threads=DELAYS.threads > 0 or threading.active_count() > 1)
 
 
 def seed_generators(seed: int) -> None:

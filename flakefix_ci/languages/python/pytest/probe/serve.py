@@ -12,7 +12,8 @@ import sys
 import threading
 from typing import Any, Callable
 
-from . import channel
+from . import channel, swap
+from .boot import PLAN
 from .footprint import Footprint, open_sockets
 from .observers import has_driver
 
@@ -81,6 +82,9 @@ def serve(requests: str, run: Callable[[dict[str, Any]], None]) -> None:
         channel.send("ready", family=_lineage(), services=has_driver())
         for trials in map(json.loads, lines):
             channel.open_lanes(len(trials))
+            for swapped in filter(None, (trial["watch"]["swap"] for trial in trials)):
+                with contextlib.suppress(SyntaxError, ValueError):  # the fork will say so
+                    swap.prepare(os.path.join(PLAN["root"], swapped[0]))
             sys.stdout.flush()
             lanes = {}
             for lane, trial in enumerate(trials):

@@ -191,6 +191,8 @@ class Trials(Onlooker):
             stack.enter_context(cpu_load())
         if watch["uses"]:
             stack.enter_context(observers.watch_uses(send, self.footprint, self.draws))
+        elif watch["lines"] and PLAN["requests"]:
+            stack.enter_context(observers.watch_threads(send))
         if watch["lines"]:
             stack.enter_context(observers.watch_lines(send))
         if watch["overlap"]:
