@@ -1,6 +1,7 @@
 """The command line."""
 
 import difflib
+import gc
 import importlib
 import signal
 import sys
@@ -105,4 +106,6 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     outlast_readers()
+    gc.set_threshold(20_000)  # by default, searching new modules for garbage is a tenth of the start
+    sys.setswitchinterval(0.0005)  # or a thread that imports would hold up each short trial
     _flakefix(prog_name="flakefix")

@@ -42,11 +42,8 @@ def dashboard(run_dir: Path | None, port: int) -> None:
 
 
 @contextlib.contextmanager
-def beside_run(wanted: bool, test: str | None) -> Iterator[Callable[[Path], None]]:
+def beside_run(test: str | None) -> Iterator[Callable[[Path], None]]:
     """Serve a dashboard while a command works. Yields the function that tells it of each new run folder."""
-    if not wanted:
-        yield lambda _: None
-        return
     board = Board()
     with Server(board) as server:
         click.echo(f"Dashboard: {server.url}", err=True)

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from flakefix_ci.cli.dashboard import beside_run
 from flakefix_ci.cli.finds import hunted_failures, listed_failures, read_finds
 from flakefix_ci.cli.local import WithTestCommand, lab_options, patch_options
 from flakefix_ci.cli.running import Finder, Tree, run_locally
@@ -15,6 +14,7 @@ from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.protocols import Host
 from flakefix_ci.hosts.local import LocalHost, WorkingTreeHost
+from flakefix_ci.languages import preload_editors
 from flakefix_ci.repair import loop
 from flakefix_ci.repair.job import Job
 
@@ -58,9 +58,16 @@ def fix(
         results.append(replace(result, notes=(*result.notes, *_conflicts(job, result, results))))
         return results[-1]
 
-    with beside_run(dashboard, test) as follow:
-        tree: Tree = "snapshot" if working_tree else "either"
-        run_locally(work, test, tree=tree, finder=finder, on_run_dir=follow, **options)
+    tree: Tree = "snapshot" if working_tree else "either"
+    run = partial(run_locally, work, test, tree=tree, finder=finder, **options)
+    if not no_remedies:
+        preload_editors(Path.cwd())
+    if not dashboard:
+        run()
+    from flakefix_ci.cli.dashboard import beside_run  # a run without it starts faster
+
+    with beside_run(test) as follow:
+        run(on_run_dir=follow)
 
 
 def _host(job: Job) -> Host:

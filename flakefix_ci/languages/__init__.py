@@ -1,8 +1,10 @@
 """One package for each language: its test runners, what the guards know of its syntax, and the edits it can write."""
 
+import importlib
 import pkgutil
+import threading
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from flakefix_ci.domain.edits import Context, Editor
 from flakefix_ci.domain.interruptions import Instrumenter
@@ -41,6 +43,18 @@ def _instrumenter(name: str) -> Instrumenter:
 def instrumenter_for(path: str) -> Instrumenter | None:
     language = language_of(path)
     return _instrumenter(language.instrumenter) if language and language.instrumenter else None
+
+
+def preload_editors(folder: Path) -> None:
+    """Import the slow libraries of the project's editors in the background, while its tests load."""
+
+    def load() -> None:
+        for language in LANGUAGES:
+            if language.slow_imports and any(each.is_used_in(folder) for each in language.toolchains):
+                for module in language.slow_imports:
+                    importlib.import_module(module)
+
+    threading.Thread(target=load, daemon=True).start()
 
 
 def editor_for(context: Context) -> Editor:

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flakefix_ci.agents import HOW_TO_GET_ACCESS, provider
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.patches import Patch
 from flakefix_ci.domain.protocols import Host
 from flakefix_ci.kinds import kind_of
-from flakefix_ci.repair.agents.cycles import try_agents
 from flakefix_ci.repair.examiner import Examiner
 from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.mechanical import try_remedies
@@ -47,12 +45,10 @@ def _repair(job: Job, host: Host, result: Result, remedies: bool, agents: bool) 
         result = replace(result, attempts=try_remedies(job, result.diagnosis, examiner))
     if result.attempts and result.attempts[-1].proof:
         result = replace(result, outcome="verified")
-    elif agents and provider(job.bench.settings.agents):
-        result = try_agents(job, host, result, examiner)
-        if result.outcome == "escalated":
-            result = replace(result, summary=" ".join([result.summary, *_out_of_reach(job, result)]))
+    elif agents:
+        result = _with_agents(job, host, result, examiner, remedies)
     else:
-        return _unfixed(job, result, remedies, lacks_key=agents)
+        result = _unfixed(job, result, remedies)
     if result.outcome != "verified":
         return result
     with keeping(result):
@@ -60,10 +56,21 @@ def _repair(job: Job, host: Host, result: Result, remedies: bool, agents: bool) 
         return host.propose(result)
 
 
-def _unfixed(job: Job, result: Result, remedies: bool, lacks_key: bool) -> Result:
-    if lacks_key:
+def _with_agents(job: Job, host: Host, result: Result, examiner: Examiner, remedies: bool) -> Result:
+    # A run that needs no agent starts faster without them.
+    from flakefix_ci.agents import HOW_TO_GET_ACCESS, provider
+    from flakefix_ci.repair.agents.cycles import try_agents
+
+    if not provider(job.bench.settings.agents):
         offer = "With credentials for Claude, agents would look for the cause, write a patch and put it to the proof."
-        result = replace(result, notes=(*result.notes, f"{offer} {HOW_TO_GET_ACCESS}"))
+        return _unfixed(job, replace(result, notes=(*result.notes, f"{offer} {HOW_TO_GET_ACCESS}")), remedies)
+    result = try_agents(job, host, result, examiner)
+    if result.outcome == "escalated":
+        return replace(result, summary=" ".join([result.summary, *_out_of_reach(job, result)]))
+    return result
+
+
+def _unfixed(job: Job, result: Result, remedies: bool) -> Result:
     if result.diagnosis is None:
         return result
     why = "No remedy passed the proof." if result.attempts else "No remedy fits this cause."

@@ -93,6 +93,8 @@ class Language:
     """The guards' `SourceRules`, by the suffix of a file."""
     editor: str = "flakefix_ci.domain.edits:Editor"
     """An `Editor`. The default can write nothing."""
+    slow_imports: tuple[str, ...] = ()
+    """The editor's libraries that are worth importing ahead of need, each after its parent package."""
     instrumenter: str = ""
     """An `Instrumenter`. Without one, no statement can be paused."""
     unwrap: Callable[[Sequence[str], Path], Sequence[str]] = lambda command, folder: command

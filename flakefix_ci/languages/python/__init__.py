@@ -144,5 +144,6 @@ LANGUAGE = Language(
     instrumenter=f"{__name__}.hooks:PythonHooks",
     rules={".py": f"{__name__}.rules.rules:RULES"},
     editor=f"{__name__}.edits:PythonEditor",
+    slow_imports=("libcst", "libcst.matchers"),
     enter=f"{__name__}.environments:enter",
 )
