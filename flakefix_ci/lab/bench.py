@@ -221,10 +221,11 @@ class Bench:
         if HASH_SEED.name not in self.runner.abilities:  # repeats vary it, whatever the runner
             condition = condition.without(HASH_SEED)
         fresh = request.fresh or not self.may_fork
-        after_search = request.patch.edits or request.fault or watch.calls or watch.lines
-        if not fresh and after_search and self.can_fork:
-            loading, fork = self._patience.loading or 0, partial(self.run, fresh=False)
-            condition = self._company.widened(condition, self.every_file, loading, fork)
+        # The guards come late, when a process that has loaded the whole suite is warm anyway.
+        guarding = request.fault or watch.calls or watch.lines
+        cheap = request.patch.edits and not self._company.is_dear(self._patience.loading or 0)
+        if not fresh and self.can_fork and (guarding or cheap):
+            condition = self._company.widened(condition, self.every_file, partial(self.run, fresh=False))
         return replace(request, condition=condition, fresh=fresh)
 
     def _run(self, request: Request, sealed: bool | None) -> Trial:

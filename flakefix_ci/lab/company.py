@@ -8,8 +8,8 @@ from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.trials import Trial
 
 _LONGEST_ORDER = 10
-_DEAR = 1.5
-"""Past this many short trials, to load the whole suite for each patch costs more than it saves."""
+_DEAR = 3
+"""Past this many short trials, to load the whole suite for each remedy costs more than it saves."""
 
 
 def _outcomes(trial: Trial) -> tuple[object, ...]:
@@ -27,14 +27,15 @@ class Company:
         condition = trial.condition
         if 0 < len(condition.order) <= _LONGEST_ORDER and not (condition.imports or condition.edits or trial.forked):
             self._seen[condition] = _outcomes(trial)
-            self._quickest = min(self._quickest, trial.seconds)
+            self._quickest = min(self._quickest, max(trial.seconds, trial.needs.cpu))  # it may have started early
 
-    def widened(
-        self, condition: Condition, every_file: tuple[str, ...], loading: float, fork: Callable[[Condition], Trial]
-    ) -> Condition:
+    def is_dear(self, loading: float) -> bool:
+        return loading > _DEAR * self._quickest
+
+    def widened(self, condition: Condition, every_file: tuple[str, ...], fork: Callable[[Condition], Trial]) -> Condition:
         twice = condition.order == condition.order[-1:] * 2 and condition not in self._seen
         known = replace(condition, order=condition.order[-1:]) if twice else condition
-        if known not in self._seen or condition.factors or loading > _DEAR * self._quickest:
+        if known not in self._seen or condition.factors:
             return condition
         if known not in self._indifferent:
             self._indifferent[known] = _outcomes(fork(replace(known, imports=every_file))) == self._seen[known]
