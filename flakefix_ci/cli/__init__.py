@@ -1,5 +1,6 @@
 """The command line."""
 
+import atexit
 import difflib
 import gc
 import importlib
@@ -106,6 +107,8 @@ def main() -> None:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     outlast_readers()
-    gc.set_threshold(20_000)  # by default, searching new modules for garbage is a tenth of the start
+    # By default, searching new modules for garbage is a tenth of the start, and most of the end.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     sys.setswitchinterval(0.0005)  # or a thread that imports would hold up each short trial
     _flakefix(prog_name="flakefix")

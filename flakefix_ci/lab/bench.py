@@ -82,9 +82,10 @@ class Bench:
 
     def __exit__(self, *exception: object) -> None:
         try:
-            self.lanes.close()
-        finally:
+            self.lanes.release()
             self.runner.close()
+        finally:
+            self.lanes.close()
 
     @property
     def budget(self) -> float:

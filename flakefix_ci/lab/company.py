@@ -32,7 +32,9 @@ class Company:
     def is_dear(self, loading: float) -> bool:
         return loading > _DEAR * self._quickest
 
-    def widened(self, condition: Condition, every_file: tuple[str, ...], fork: Callable[[Condition], Trial]) -> Condition:
+    def widened(
+        self, condition: Condition, every_file: tuple[str, ...], fork: Callable[[Condition], Trial]
+    ) -> Condition:
         twice = condition.order == condition.order[-1:] * 2 and condition not in self._seen
         known = replace(condition, order=condition.order[-1:]) if twice else condition
         if known not in self._seen or condition.factors:

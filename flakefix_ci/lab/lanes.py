@@ -170,11 +170,15 @@ class Lanes:
         for request in [each for each in self._jobs if each.patch not in self._patches]:
             self.drop(request)
 
-    def close(self) -> None:
+    def release(self) -> None:
+        """Have the lanes end, without waiting for them."""
         self._closed, self.width = True, 0
         self.abandon()
         for _ in self._workers:
             self._queue.put(None)
+
+    def close(self) -> None:
+        self.release()
         while self._workers:
             self._workers[-1].join()
             self._workers.pop()

@@ -15,7 +15,7 @@ from flakefix_ci.journal import Event, Journal, read_events
 from flakefix_ci.repair import salvage
 from flakefix_ci.report import html
 from flakefix_ci.report.document import Document, document
-from flakefix_ci.report.markdown import render
+from flakefix_ci.report.markdown import compile_handoff, render
 from flakefix_ci.secrets import keep_exact
 from flakefix_ci.stopping import KillSwitch
 from flakefix_ci.workspace import Repository
@@ -53,7 +53,8 @@ def recorded(
     notes: tuple[str, ...] = (),
 ) -> Document:
     # The work is mostly waiting for other processes, and compiling templates is a tenth of a quick run.
-    threading.Thread(target=html.compile_run_report, daemon=True).start()
+    for compile_templates in (html.compile_run_report, compile_handoff):
+        threading.Thread(target=compile_templates, daemon=True).start()
     with KillSwitch(journal.run_dir) as switch:
         try:
             return _record(_killable(switch, journal)(work), journal, repository, base, test, notes)

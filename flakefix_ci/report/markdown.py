@@ -83,5 +83,10 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
+def compile_handoff() -> None:
+    for name in ("handoff.md.j2", "parts.md.j2"):
+        _environment().get_template(name)
+
+
 def render(template: str, **values: object) -> str:
     return _environment().get_template(template).render(**values)

@@ -288,6 +288,8 @@ class Pytest:
     def close(self) -> None:
         self._dismiss_early()
         self._dismiss_collector()
+        for session in self._warm.values():
+            session.release()  # so that they end side by side
         while self._warm:
             self._warm.popitem()[1].close()
 

@@ -124,6 +124,7 @@ class Session:
         self.child = Child(launcher.argv(plain), cwd=launcher.cwd, env=env, log=self.folder / "output")
         self.channel = Channel(records, self.child)
         self._patience = TEARDOWN_SECONDS
+        self._ending = False
         self._lanes = [self.channel]
         """One channel for each fork that runs at the same time."""
 
@@ -133,11 +134,16 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def dismiss(self) -> None:
+    def release(self) -> None:
         """Let a process that serves forks end by itself, so that the project's own clean-up runs."""
         if self._requests is not None:
             os.close(self._requests)
-            self._requests = None
+            self._requests, self._ending = None, True
+
+    def dismiss(self) -> None:
+        self.release()
+        if self._ending:
+            self._ending = False
             self._await_exit()
 
     def _await_exit(self) -> None:

@@ -23,12 +23,13 @@ class Redirect:
     def __init__(self, origin: str, root: str, folder: str) -> None:
         self.origin, self.root = origin, root
         self.folder = os.path.normpath(folder)  # a `.` in a module's path would hide its lines from the guards
+        self._real_folders: dict[str, str] = {}
         self._sources: dict[str, dict[str, str]] = {}
 
     def twin(self, path: str) -> str:
         """The copy's counterpart of a path in the checkout; any other path as it is."""
-        real = os.path.realpath(path)
-        if os.path.isabs(path) and (real + "/").startswith(self.origin + "/") and not is_installed(real):
+        real = self._real(path) if os.path.isabs(path) else ""
+        if (real + "/").startswith(self.origin + "/") and not is_installed(real):
             twin = self.root + real[len(self.origin) :]
             if os.path.exists(twin):
                 return twin
@@ -39,6 +40,15 @@ class Redirect:
             if source and os.path.exists(source + slash + rest):
                 return source + slash + rest
         return path
+
+    def _real(self, path: str) -> str:
+        """Every import asks, and most share their folders."""
+        folder, name = os.path.split(path)
+        if name in ("", ".", "..") or os.path.islink(path):
+            return os.path.realpath(path)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = self._real(folder)
+        return os.path.join(self._real_folders[folder], name)
 
     def _sources_of(self, site: str) -> dict[str, str]:
         """Where the copy has the top-level modules that were installed there from the checkout, as by tox."""
