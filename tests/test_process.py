@@ -8,6 +8,7 @@ import pytest
 
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.process import Child, run
+from flakefix_ci.supervisor import family
 from tests.support.tools import require
 
 ENV = {"PATH": os.environ["PATH"]}
@@ -156,3 +157,14 @@ def test_what_cannot_start_names_cause_and_remedy(tmp_path, program, folder, mes
     (tmp_path / "data.txt").touch()
     with pytest.raises(InfrastructureError, match=message):
         run([program], cwd=tmp_path / folder, env=ENV, timeout=30)
+
+
+def test_commands_still_start_after_the_starter_of_supervisors_is_killed(tmp_path, proc):
+    with start(tmp_path, "echo $PPID; exec sleep 60") as child:
+        (supervisor,) = printed_pids(child, 1)
+        starter, owner = family.ancestors(supervisor)[:2]
+        assert owner == os.getpid()
+        os.kill(starter, signal.SIGKILL)
+        eventually(lambda: not alive(starter))
+        assert run(["echo", "again"], cwd=tmp_path, env=ENV, timeout=30).output == "again\n"
+    assert not alive(child.pid)

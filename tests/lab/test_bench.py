@@ -254,3 +254,31 @@ def test_a_quick_test_is_not_taken_for_hung_when_it_must_set_up_the_slow_fixture
     with open_lab(tmp_path, {"test_it.py": source}) as lab:
         assert len(lab.bench.baseline.passing) == 2
         assert lab.bench.run(Condition((lab.id("test_second"),))).passed(lab.id("test_second"))
+
+
+LATE_LINES = """\
+def kind(number):
+    if number < 500:
+        return "small"
+    if number < 0:
+        return "never"
+    return "large"
+
+def counted(limit):
+    for number in range(limit):
+        yield number
+    yield 999
+
+double = lambda number: 2 * number
+
+def test_it():
+    for number in counted(100):
+        kind(double(number))
+"""
+
+
+@pytest.mark.parametrize("fresh", [True, False])
+def test_a_line_that_first_runs_late_is_recorded(tmp_path, fresh):
+    with open_lab(tmp_path, {"test_it.py": LATE_LINES}) as lab:
+        trial = lab.bench.run(Condition((lab.id("test_it"),)), watch=Watch(lines=True), fresh=fresh)
+    assert trial.lines == {"test_it.py": {2, 3, 4, 6, 9, 10, 11, 13, 16, 17}}

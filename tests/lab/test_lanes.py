@@ -5,8 +5,8 @@ import socket
 import pytest
 
 from flakefix_ci.domain.conditions import Condition
-from flakefix_ci.domain.patches import UNPATCHED
-from flakefix_ci.domain.trials import Watch
+from flakefix_ci.domain.patches import UNPATCHED, Edit
+from flakefix_ci.domain.trials import Request, Watch
 from flakefix_ci.lab import machine
 from tests.support.lab import open_lab
 
@@ -19,7 +19,7 @@ def _two_cores(monkeypatch):
 
 
 def taken(bench, condition, patch):
-    bench.ahead(condition, patch)
+    bench.ahead(Request(condition, patch))
     while not all(job.future.running() or job.future.done() for jobs in bench.lanes._jobs.values() for job in jobs):
         pass
     return bench.run(condition, patch)
@@ -33,6 +33,34 @@ def test_a_trial_that_ran_ahead_had_the_patch_and_a_copy_of_its_own(tmp_path):
         assert "patched in /" in message
         assert str(bench.sandbox.root) not in message
         assert str(bench.sandbox.root) in bench.run(Condition((test,)), patch).of(test).message
+
+
+def test_forks_side_by_side_each_get_their_own_fault(tmp_path):
+    files = {
+        "product.py": "def answer():\n    return 0\n",
+        "test_it.py": "import os, time, product\n\n\ndef test_it():\n    time.sleep(0.1)\n"
+        "    assert not product.answer(), f'{product.answer()} in {os.getcwd()}'\n",
+    }
+    with open_lab(tmp_path, files) as lab:
+        bench, test = lab.bench, lab.id("test_it")
+        alone, source = Condition((test,)), bench.read("product.py")
+        assert taken(bench, alone, UNPATCHED).passed(test)
+
+        def request(number):
+            return Request(alone, fresh=False, fault=Edit("product.py", source, source.replace(b"0", b"%d" % number)))
+
+        seen, folders = [], set()
+        for number in bench.side_by_side(range(1, 1000), request):
+            message = bench.run(alone, fresh=False, fault=request(number).fault).of(test).message
+            answer, _, folder = message.partition("\n")[0].removeprefix("AssertionError: ").split()
+            assert int(answer) == number
+            seen.append(number)
+            folders.add(folder)
+            if len(folders) == 2:
+                break
+        assert len(folders) == 2
+        assert len(seen) == len(set(seen))
+        assert sorted(bench.side_by_side(range(1, 20), request)) == list(range(1, 20))
 
 
 @pytest.mark.parametrize(
