@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import time

@@ -52,7 +52,9 @@ def lab(tmp_path_factory):
 
 def other_orders(lab, ending):
     orders = OtherOrders(lab.bench, lab.job("test_name").journal)
-    return list(orders.check(lab.edit("test_b.py", "# end", ending), [lab.id("test_closed")], lab.bench.inventory.ids))
+    return list(
+        orders.check(lab.edit("test_b.py", "# end", ending), [lab.id("test_closed")], (), lab.bench.inventory.ids)
+    )
 
 
 def test_an_order_that_the_patch_breaks_is_found_behind_a_test_that_hides_it(lab):
