@@ -110,6 +110,8 @@ class Timing:
     failing: tuple[Step, ...] = ()
     caller: Statement | None = None
     """If the check stands in a helper, the test's statement that called it."""
+    worker: Statement | None = None
+    """If the late statement is in a callback of the test's, the product's statement that led to it."""
 
     @property
     def fault_in(self) -> Literal["test", "product"] | None:

@@ -141,7 +141,8 @@ class Timing(Kind):
         elif timing.check and timing.pattern in ("early check", "early removal"):
             removal = timing.pattern == "early removal"
             checks = [timing.caller, timing.check] if timing.caller and not removal else [timing.check]
-            yield from editor.finish_work(checks[0], found.failing.edits[0].before, for_good=removal)
+            for work in filter(None, (found.failing.edits[0].before, timing.worker)):
+                yield from editor.finish_work(checks[0], work, for_good=removal)
             if _REFUSED.search(found.failure.message):
                 yield from editor.wait_for_server()
             elif not removal:

@@ -31,26 +31,30 @@ _FAILS_OUTRIGHT = re.compile(r"^(raise|throw)\b|\b(Errorf?|Fatalf?|fail)\(")
 
 
 def explained(book: Notebook, found: Reproduction, passing: Recording | None) -> Reproduction:
-    """As far as time allows."""
-    pause, slack = found.failing.edits[0], max(each.seconds for each in found.failing.edits)
-    found = replace(found, timing=Timing(slack))
+    """As far as time allows. The order of events comes first, since the remedies depend on it."""
+    timing, why = Timing(max(each.seconds for each in found.failing.edits)), ""
     with contextlib.suppress(OutOfTime):
+        timing, why = _recorded(book, found, passing, timing.slack)
         book.begin("finding the least pause")
-        slack = _least_pause(book, found.failing, passing, found.failure)
-        found = replace(found, timing=Timing(slack))
-        book.begin("recording the failure")
-        trial = book.run(found.failing, watch=Watch(events=True))
-        failing = Recording(trial.events, book.bench.inventory.by_id[book.test].file)
-        if book.judge(trial) == "fails" and (account := _account(failing, found.failing, found.failure)):
-            pattern, why = account
-            if pattern == "race" and _only_needs_time(book, failing, found):
-                pattern, why = _early_check(failing, found.failure)
-            check = _early_statement(failing, pattern, found.failure)
-            good, bad = (_steps(each, pause, found.failure) if each else () for each in (passing, failing))
-            summary = f"Fails {describe(_shortened(found.failing, slack))}: {why}"
-            timing = Timing(slack, pattern, check, good, bad, _caller(failing, found.failure))
-            found = replace(found, summary=summary, timing=timing)
-    return found
+        timing = replace(timing, slack=_least_pause(book, found.failing, passing, found.failure))
+    summary = f"Fails {describe(_shortened(found.failing, timing.slack))}: {why}" if why else found.summary
+    return replace(found, summary=summary, timing=timing)
+
+
+def _recorded(book: Notebook, found: Reproduction, passing: Recording | None, slack: float) -> tuple[Timing, str]:
+    """What the events of a failing run show, and the same in words."""
+    pause, failure = found.failing.edits[0], found.failure
+    book.begin("recording the failure")
+    trial = book.run(found.failing, watch=Watch(events=True))
+    failing = Recording(trial.events, book.bench.inventory.by_id[book.test].file)
+    if book.judge(trial) != "fails" or not (account := _account(failing, found.failing, failure)):
+        return Timing(slack), ""
+    pattern, why = account
+    if pattern == "race" and _only_needs_time(book, failing, found):
+        pattern, why = _early_check(failing, failure)
+    check = _early_statement(failing, pattern, failure)
+    good, bad = (_steps(each, pause, failure) if each else () for each in (passing, failing))
+    return Timing(slack, pattern, check, good, bad, _caller(failing, failure), _worker(failing, pause)), why
 
 
 def _shortened(condition: Condition, seconds: float) -> Condition:
@@ -178,6 +182,16 @@ def _caller(run: Recording, failure: Execution) -> Statement | None:
         return None
     earlier = (x.statement for x in reversed(run.visits) if x.event.seconds < check.seconds)
     return next((each for each in earlier if each.top and not each.yields), None)
+
+
+def _worker(run: Recording, pause: Interruption) -> Statement | None:
+    """If the pause is in a callback of the test's, the product's last statement before it: in that thread, if any."""
+    began = next((each for each in run.events if each.mark == "interrupted"), None)
+    if began is None or not is_test_path(pause.before.path):
+        return None
+    earlier = [x for x in run.events if x.seconds < began.seconds and not is_test_path(x.statement.path)]
+    earlier = [each for each in earlier if each.actor == began.actor] or earlier
+    return earlier[-1].statement if earlier else None
 
 
 def _early_statement(run: Recording, pattern: Pattern, failure: Execution) -> Statement | None:

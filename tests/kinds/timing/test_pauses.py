@@ -103,13 +103,17 @@ FILES = {
 }
 SLOW_WORK = {
     "ink.py": """\
-import time
+import threading, time
 from concurrent.futures import ThreadPoolExecutor
 
 
 def dry(page):
     time.sleep(0.4)
     page.append("dry")
+
+
+def later(work):
+    threading.Thread(target=work).start()
 
 
 def briefly(work):
@@ -133,6 +137,16 @@ def test_dries():
 
 def settle():
     time.sleep(0.6)
+
+
+def test_called_back():
+    def note():
+        seen.append(1)
+
+    seen = []
+    ink.later(note)
+    time.sleep(0.3)
+    assert seen
 
 
 def test_times_out():
@@ -220,6 +234,10 @@ def test_work_that_is_still_under_way_after_the_pause_is_no_race_in_the_product(
 def test_a_timeout_that_the_tests_own_slow_work_beats_is_the_tests_fault(tmp_path):
     timing = explanation_of(tmp_path, "test_times_out", "ink.py", "return future.result(0.01)", 0.3)
     assert (timing.pattern, timing.fault_in) == ("hurry", "test")
+
+
+def test_a_late_callback_is_traced_to_the_product_code_that_calls_it(tmp_path):
+    assert explanation_of(tmp_path, "test_called_back", "test_ink.py", "seen.append(1)", 0.6).worker.path == "ink.py"
 
 
 def test_a_generous_deadline_is_no_finding(tmp_path):
