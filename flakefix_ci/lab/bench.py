@@ -283,7 +283,8 @@ class Bench:
     def _is_worth_a_lane(self, request: Request) -> bool:
         """Before its first fork, a lane must load the tests and set up their slow fixtures."""
         pays = self._forking[request.patch] + self._usual_seconds(request.condition) > (self._patience.loading or 0)
-        return self.lanes.would_add(request) and (request.fresh or (pays and not self._has_slow_fixtures))
+        new = self.lanes.would_add(request) and request not in self._recent
+        return new and (request.fresh or (pays and not self._has_slow_fixtures))
 
     def _usual_seconds(self, condition: Condition) -> float:
         return sum(self.durations.get(test, 0) for test in condition.order or self.inventory.ids)

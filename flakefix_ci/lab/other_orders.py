@@ -20,7 +20,7 @@ _MOST_PATCHED = 3
 _BATCH_SECONDS = 20
 _PAIR_SECONDS = 8
 _LEAST_PAIRS = 3
-_MOST_RELATED = 5
+_PAIRS_OF_AN_UNEDITED_TEST = 5
 _REPEATS = 3
 
 
@@ -30,21 +30,24 @@ class OtherOrders:
         self._passed_before: dict[Condition, bool] = {}
 
     def check(
-        self, patch: Patch, patched: Sequence[str], writers: Sequence[str], related: Sequence[str]
+        self, patch: Patch, edited: Sequence[str], involved: Sequence[str], related: Sequence[str]
     ) -> Iterator[Check]:
-        """Run other tests after each `patched` one. Raises Refuted, and yields nothing if there is no other order.
+        """Run other tests after each that the patch `edited`, and each that is `involved` in the flake. Raises Refuted.
 
-        The `writers` change the state behind the flake. The `related` tests may share state, the likeliest first.
+        The `related` tests may share their state, the likeliest first. Yields nothing if there is no other order.
         """
-        bench, leaders = self.bench, patched[:_MOST_PATCHED]
+        bench, leaders = self.bench, list(dict.fromkeys((*edited, *involved)))[:_MOST_PATCHED]
         healthy, fatal = bench.baseline.passing, bench.fatal
-        others = [test for test in dict.fromkeys((*writers, *related, *bench.inventory.ids)) if test in healthy]
-        # In a batch, one test may clean up for the next. So those that could go last, and get a pair of their own.
-        rest = sorted(self._affordable(others), key=set(writers).__contains__)
-        batches = [(first, *(each for each in rest if each != first)) for first in leaders]
-        nearest = [test for test in related if test not in leaders and test not in writers][:_MOST_RELATED]
-        near = [test for test in dict.fromkeys((*writers, *leaders, *nearest)) if test not in fatal]
-        pairs = [(first, test) for test in near for first in leaders if test != first]
+        others = [test for test in dict.fromkeys((*related, *bench.inventory.ids)) if test in healthy]
+        batches = [(first, *self._affordable([each for each in others if each != first])) for first in leaders]
+        # In a batch, one test may clean up for the next. A pair leaves no room for that.
+        near = [test for test in dict.fromkeys(related) if test not in fatal]
+        pairs = [
+            (first, test)
+            for rank, test in enumerate(near)
+            for first in leaders
+            if test != first and (first in edited or not edited or rank < _PAIRS_OF_AN_UNEDITED_TEST)
+        ]
         pairs += [(test, first) for first, test in pairs]
         heads = {batch[:2] for batch in batches}
         tried, end = 0, time.monotonic() + _PAIR_SECONDS
@@ -71,7 +74,7 @@ class OtherOrders:
         return [test for test, total in zip(tests, totals, strict=True) if total <= _BATCH_SECONDS]
 
     def _try(self, condition: Condition, patch: Patch) -> None:
-        order, trial = condition.order, self._run(condition, patch, fresh=False)
+        order, trial = condition.order, self._recorded(self.bench.recall(condition, patch), patch)
         failed = [test for test in order[1:] if trial.failed(test)]
         control = self._run(condition, UNPATCHED, fresh=False) if failed else trial
         for test in filter(control.passed, failed):
@@ -99,7 +102,10 @@ class OtherOrders:
         return self._passed_before[condition]
 
     def _run(self, condition: Condition, patch: Patch, *, fresh: bool = True) -> Trial:
-        trial, last = self.bench.run(condition, patch, fresh=fresh), condition.order[-1]
+        return self._recorded(self.bench.run(condition, patch, fresh=fresh), patch)
+
+    def _recorded(self, trial: Trial, patch: Patch) -> Trial:
+        condition, last = trial.condition, trial.condition.order[-1]
         self.recorder.emit(
             "trial",
             experiment="proof",

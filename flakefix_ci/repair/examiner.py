@@ -95,10 +95,11 @@ class Examiner:
     def _other_orders(self, patch: Patch) -> Iterator[Check]:
         bench, diagnosis = self.job.bench, self._result.diagnosis
         culprits = diagnosis.reproduction.culprits if diagnosis else ()
-        changed = patched_tests(bench, patch, ())
-        patched = list(dict.fromkeys((*changed, *patched_tests(bench, patch, (*culprits[:2], self.job.failure.test)))))
-        related = related_tests(bench, patch, patched, (leak.label for leak in diagnosis.leaks) if diagnosis else ())
-        return self._orders.check(patch, patched, diagnosis.writers if diagnosis else (), related)
+        edited = patched_tests(bench, patch, ())
+        involved = patched_tests(bench, patch, (*culprits[:2], self.job.failure.test))
+        state = (leak.label for leak in diagnosis.leaks) if diagnosis else ()
+        related = related_tests(bench, patch, (*edited, *involved), state)
+        return self._orders.check(patch, edited, involved, [*(diagnosis.writers if diagnosis else ()), *related])
 
     def _exercise(self, patch: Patch) -> tuple[Check, ...]:
         job, reproduction = self.job, self.reproduction
