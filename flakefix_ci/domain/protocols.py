@@ -64,8 +64,8 @@ class Runner(Protocol):
     def abilities(self) -> frozenset[str]:
         """The names of the factors that it can impose, with `order`, `twice` (a second run in one process) and `swap`.
 
-        Also `uses`, `lines`, `suspects` and `plain` if it can watch in those ways, and `outside` if its inventory has
-        that case.
+        Also `uses`, `lines`, `suspects`, `spread` and `plain` if it can watch in those ways, and `outside` if its
+        inventory has that case.
         """
 
     def collect(self, limits: Limits) -> Inventory: ...

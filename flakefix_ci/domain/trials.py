@@ -43,6 +43,8 @@ class Watch:
     """Hold its threads as they enter product code, and count how many get there together."""
     test_files: tuple[str, ...] = ()
     """For `calls` and `overlap`: the project's files that are no product code."""
+    spread: bool = False
+    """Leave it to the command's own workers to share out the whole suite. A test that hangs or crashes is left out."""
     plain: bool = False
     """Run the runner's `plain_command`, and only look on. No test counts as run unless that command fails."""
 

@@ -29,6 +29,7 @@ from flakefix_ci.lab.instrumentation import lines_of
 from flakefix_ci.lab.lanes import Lanes
 from flakefix_ci.lab.limits import COMMAND_TIMEOUT, Patience
 from flakefix_ci.lab.repeats import spelt_out, summed_up
+from flakefix_ci.lab.whole_suite import WholeSuite
 from flakefix_ci.lab.wording import in_progress
 from flakefix_ci.workspace.launch import Launcher
 from flakefix_ci.workspace.sandbox import Sandbox
@@ -64,8 +65,7 @@ class Bench:
         self._patience = Patience(settings.test_timeout)
         self.durations = self._patience.durations
         self.lanes = Lanes(sandbox, launcher)
-        self.green_runs: dict[tuple[Edit, ...], list[Trial]] = {}
-        """Of each patch that has passed them, for its proof against another flake."""
+        self.whole = WholeSuite(self)
         self._company = Company()
         self._recent: dict[Request, Trial] = {}
         self._forking: dict[Patch, float] = defaultdict(float)
@@ -73,7 +73,6 @@ class Bench:
         self._has_slow_fixtures = False
         self.deadline = math.inf
         self._inventory: Inventory | None = None
-        self._baseline: Trial | None = None
         self._suite_seconds: float | None = None
         self._plain_failures: dict[Condition, bool] = {}
 
@@ -241,7 +240,7 @@ class Bench:
         with activity.doing(partial(self._progress, condition, patch, fault)):
             trial = self.lanes.take(request, self.deadline)
             if trial is None:
-                controls = {} if fault else self._controls(condition)
+                controls = {} if fault else self._controls(condition, watch)
                 trial, refused = self._containment.run(level, partial(self._trial, request), controls)
         self._count(trial, disturbed=bool(patch.edits or fault))
         self._forking[patch] += trial.seconds if trial.forked else 0
@@ -327,11 +326,11 @@ class Bench:
             trials = [replace(each, lines=lines_of(each.events)) for each in trials] if counts_lines else trials
         return [summed_up(trial, condition) for trial, condition in zip(trials, conditions, strict=True)]
 
-    def _controls(self, condition: Condition) -> Controls:
+    def _controls(self, condition: Condition, watch: Watch) -> Controls:
         """Under the same condition, the untouched test may fail before it gets to all its effects."""
-        same = [] if self._needs_hooks(condition, Watch()) else [condition]
-        conditions = (*same, Condition(order=condition.order[-1:]), Condition())
-        return {each: partial(self._trial, Request(each)) for each in conditions}
+        same = [] if self._needs_hooks(condition, Watch()) else [Request(condition, watch=Watch(spread=watch.spread))]
+        requests = (*same, Request(Condition(order=condition.order[-1:])), Request(Condition()))
+        return {each: partial(self._trial, each) for each in requests}
 
     def run_together(self, conditions: Sequence[Condition], patch: Patch = UNPATCHED) -> list[Trial] | None:
         """Forks at the same time, if the suite allows. They share one copy, so their outcomes are only hints."""
@@ -364,34 +363,13 @@ class Bench:
                     self.durations[each.test] = max(each.seconds, self.durations.get(each.test, 0))
         self.deadline += self.budget - allowed  # until the suite has run whole, its length is known only in part
 
-    def run_suite(self, patch: Patch = UNPATCHED, without: frozenset[str] = frozenset()) -> Trial:
-        """Every test in the suite's own order. After one that hangs or crashes, a new process takes the rest."""
-        waiting = [test for test in self.inventory.ids if test not in without]
-        whole = trial = self.run(
-            Condition(order=tuple(waiting), imports=self.every_file) if without else Condition(), patch
-        )
-        while trial.executions and trial.executions[-1].fatal:
-            ran = {each.test for each in trial.executions}
-            waiting = [test for test in waiting if test not in ran]
-            if not waiting:
-                break
-            trial = self.run(Condition(order=tuple(waiting), imports=self.every_file), patch)
-            whole = replace(
-                whole, executions=whole.executions + trial.executions, seconds=whole.seconds + trial.seconds
-            )
-        return whole
-
     @property
     def baseline(self) -> Trial:
-        """One run of the unpatched suite."""
-        if self._baseline is None:
-            self._baseline = self.run_suite()
-        return self._baseline
+        return self.whole.baseline
 
     @property
     def fatal(self) -> frozenset[str]:
-        """Tests that hang or crash in the suite's own run, and so would cut short any order they are in."""
-        return frozenset(each.test for each in self.baseline.executions if each.fatal)
+        return self.whole.fatal
 
     @cached_property
     def every_file(self) -> tuple[str, ...]:

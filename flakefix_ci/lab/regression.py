@@ -31,7 +31,7 @@ class Regression:
 
     def start(self, patch: Patch, count: int) -> None:
         """The suite's own run comes first, since it shows whether runs can share the machine."""
-        if not self.bench.fatal and patch.edits not in self.bench.green_runs:
+        if not (self.bench.fatal or self.bench.whole.is_spread) and patch.edits not in self.bench.whole.green_runs:
             for _ in range(count):
                 self.bench.ahead(Request(Condition(), patch))
 
@@ -40,10 +40,10 @@ class Regression:
         failures: Counter[str] = Counter()
         expected: frozenset[str] = frozenset()
         streak = runs = 0
-        trials = list(self.bench.green_runs.get(patch.edits, ()))
+        trials = list(self.bench.whole.green_runs.get(patch.edits, ()))
         while streak < count:
             if runs == len(trials):
-                trials.append(self.bench.run_suite(patch, without=self.bench.fatal - {self.test}))
+                trials.append(self.bench.whole.run(patch, without=self.bench.fatal - {self.test}))
             trial = trials[runs]
             runs += 1
             execution = trial.of(self.test)
@@ -73,7 +73,7 @@ class Regression:
         if never := sorted(test for test, times in failures.items() if times == runs > 1):
             check = Check(_NAME, "failed", f"{_some(never)} passed at times before, and never now.")
             raise Refuted(check, self._up_to(never[0]))
-        self.bench.green_runs[patch.edits] = trials
+        self.bench.whole.green_runs[patch.edits] = trials
         others = f"no loss among the {many(len(expected), 'other test')} that" if expected else "no other test"
         detail = f"{many(count, 'green run')}; {others} passed before."
         cautions = (f"{_some(sorted(failures))} failed in some runs of the patched suite.",) if failures else ()
@@ -103,7 +103,7 @@ class Regression:
         return {test for test, flaky in self._flaky_alone.items() if flaky}.union(*lost)
 
     def _run_old(self) -> None:
-        self._old_runs.append(self.bench.run_suite(without=self.bench.fatal))
+        self._old_runs.append(self.bench.whole.run(without=self.bench.fatal))
 
     def _up_to(self, test: str) -> Condition | None:
         if test not in self.bench.inventory.by_id:

@@ -50,6 +50,7 @@ def hunt(bench: Bench, first: Sequence[str] = (), salt: int = 0, say: Callable[[
     if not bench.inventory.ids:
         errors = " ".join(bench.inventory.errors)[-2000:]
         raise InfrastructureError(f"The test command collects no tests. Check its paths. {errors}")
+    bench.whole.keep_order()  # every other order is compared with it
     with bench.within(bench.budget):
         try:
             bench.baseline  # noqa: B018 (the default budget grows with it)
@@ -149,7 +150,7 @@ class _Hunt:
         try:
             # Without these nothing can be reported, so they may overrun the budget.
             with bench.within(max(bench.time_left, 3 * _CONTROLS * bench.baseline.seconds + 10)):
-                controls = [self._usual, *(_outcomes(bench.run_suite()) for _ in range(_CONTROLS))]
+                controls = [self._usual, *(_outcomes(bench.whole.run()) for _ in range(_CONTROLS))]
         except OutOfTime:
             notes.append("Time ran out before the suspects were confirmed. Raise the budget.")
             return

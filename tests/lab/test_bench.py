@@ -174,6 +174,37 @@ def test_shuffling_distributing_and_rerunning_plugins_are_taken_in_hand(tmp_path
     assert "1 failed, 1 passed" in subprocess.run(found.replay, shell=True, capture_output=True, text=True).stdout
 
 
+SPREAD = """
+    import os, pytest
+
+    def test_in_a_worker():
+        assert os.environ["PYTEST_XDIST_WORKER"] in ("gw0", "gw1")
+
+    @pytest.mark.xdist_group("one")
+    def test_passes_on_a_retry(tries=[]):
+        tries.append(1)
+        assert len(tries) > 1
+
+    @pytest.mark.parametrize("number", range(20))
+    def test_fails_at_length(number):
+        raise ValueError(str(number) * 9000)
+"""
+
+
+def test_the_whole_suite_keeps_the_commands_workers_unless_one_loses_a_test(tmp_path):
+    python = environment_with("pytest", "pytest-randomly", "pytest-xdist", "pytest-rerunfailures", "pytest-cov")
+    command = (str(python), "-m", "pytest", "-n2", "--dist=loadgroup", "-x", "--reruns=2", "--cov")
+    with open_lab(tmp_path, {"test_it.py": SPREAD}, command=command) as lab:
+        whole, first = lab.bench.whole, lab.id("test_in_a_worker")
+        assert [each.test for each in whole.baseline.executions] == list(lab.bench.inventory.ids)
+        assert whole.baseline.passing == {first}
+        assert whole.baseline.of(lab.id("[7]")).message.startswith("ValueError: 777")
+        assert whole.run(lab.edit("test_it.py", "> 1", "> 0")).passing == {first, lab.id("on_a_retry")}
+        crashed = whole.run(lab.edit("test_it.py", "tries.append(1)", "os._exit(1)"))
+        assert crashed.of(lab.id("on_a_retry")).fatal
+        assert len(crashed.executions) == 22
+
+
 def test_the_probe_works_with_pytest_6(tmp_path):
     python = environment_with("pytest==6.2.5")
     with open_lab(tmp_path, {"test_it.py": VICTIM}, command=(str(python), "-m", "pytest")) as lab:
@@ -198,7 +229,7 @@ def test_the_default_budget_grows_with_the_suite_in_every_enclosing_block(tmp_pa
             run(lab, "::test_slow")
         assert lab.bench.time_left > 200
         with lab.bench.within(0):
-            lab.bench.run_suite()
+            lab.bench.whole.run()
         assert lab.bench.time_left > 500
 
 

@@ -108,7 +108,7 @@ class OrderSweeps:
             if bench.fatal - {self.test}:
                 yield after_all(bench, base)
             earlier = set(inventory.before(self.test))
-            if bench.baseline.passed(self.test) != self.clues.passes_alone:
+            if bench.whole.is_spread or bench.baseline.passed(self.test) != self.clues.passes_alone:
                 yield after(bench, base, [test for test in others(bench, self.test) if test in earlier])
 
         own_file = [after(bench, base, neighbours)] if neighbours else []

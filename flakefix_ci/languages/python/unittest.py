@@ -19,7 +19,7 @@ _REORDERING = re.compile(r"--(parallel|shuffle|reverse)\b.*|-r")
 
 class Unittest(Pytest):
     name = "unittest"
-    abilities = Pytest.abilities - {"plain"}
+    abilities = Pytest.abilities - {"plain", "spread"}
 
     def expect(self, file: str, *, only: bool) -> None:
         """No second process starts early: two would make the same test database."""

@@ -33,7 +33,7 @@ _CALMING_OPTIONS = {
 class Pytest:
     name = "pytest"
     abilities = frozenset(factor.name for factor in FACTORS).union(
-        ("order", "imports", "twice", "swap", "uses", "lines", "suspects", "plain")
+        ("order", "imports", "twice", "swap", "uses", "lines", "suspects", "spread", "plain")
     )
 
     def __init__(self, launcher: Launcher, refusal: str = "") -> None:
@@ -182,6 +182,8 @@ class Pytest:
             return self._run_plainly(condition, inventory, watch, limits)
         if warm is not None and self._can_fork(condition) and not watch.uses:
             return self._fork([condition], inventory, watch, limits, warm)[0]
+        if watch.spread:  # nothing is heard while every worker is in a slow test
+            limits = replace(limits, start_up=limits.start_up + max(map(limits.per_test, inventory.ids), default=0))
         with Session(self._launcher, condition, watch, _files(condition, inventory)) as session:
             return session.follow(condition, limits)
 

@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,9 +76,13 @@ class Channel:
             self.facts.pop(kind, None)
         executions, writers = [], []
         self._tests_left = len(condition.order) or sys.maxsize
-        while (record := self.until("start", "writer", "done", seconds=limits.start_up, limits=limits)).get("test"):
+        expected = partial(self.until, "start", "result", "writer", "done", seconds=limits.start_up, limits=limits)
+        while (record := expected()).get("test"):
             if record["record"] == "writer":
                 writers.append(record["test"])
+                continue
+            if record["record"] == "result":  # one of several workers does not say when it starts a test
+                executions.append(self._execution(record, record, 0))
                 continue
             seconds = limits.per_test(record["test"])
             start, record = record, self.until("result", seconds=seconds, limits=limits)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 from typing import IO, Any
@@ -10,6 +11,8 @@ from .boot import PLAN
 
 # Bound now, since a test may leave it patched.
 _encode = json.JSONEncoder(default=str).encode
+_SHARED = PLAN["watch"]["spread"]
+"""Several workers write to one lane."""
 _lanes: list[IO[bytes]] = []
 
 
@@ -27,8 +30,12 @@ def fall_silent() -> None:
 
 
 def send(record: str, lane: int = 0, **fields: Any) -> None:
+    if _SHARED:
+        fcntl.flock(_lanes[lane], fcntl.LOCK_EX)
     _lanes[lane].write(_encode({"record": record, **fields}).encode() + b"\n")
     _lanes[lane].flush()
+    if _SHARED:
+        fcntl.flock(_lanes[lane], fcntl.LOCK_UN)
 
 
 open_lanes(1)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import re
 import threading
 from collections.abc import Generator
 from pathlib import Path
@@ -17,17 +18,16 @@ from typing import Any
 import pytest
 
 from . import bytecode, failures, observers, preload, teardown
-from .boot import PLAN
+from .boot import PLAN, UNCLAIMED
 from .channel import send
 from .trials import Onlooker, Trials, claim
 
 _RETRY_PLUGINS = ("rerunfailures", "flaky", "pytest-retry")
 _SLOW_FIXTURE = 0.3
-# Options that would shuffle, distribute or cut short the run.
+_WORKER = "_FLAKEFIX_WORKER"
+_IN_ONE_PROCESS = {"numprocesses": 0, "dist": "no", "distload": False}
+# Options that would shuffle or cut short the run.
 _OVERRIDES = {
-    "numprocesses": 0,
-    "dist": "no",
-    "distload": False,
     "looponfail": False,
     "randomly_reorganize": False,
     "random_order_enabled": False,
@@ -120,24 +120,64 @@ class Observer(Onlooker):
             yield
 
 
+def _override(config: Any, options: dict[str, Any]) -> None:
+    for name, value in options.items():
+        if hasattr(config.option, name):
+            setattr(config.option, name, value)
+    if getattr(config.option, "randomly_seed", None) in ("default", "last"):
+        config.option.randomly_seed = 0
+
+
+def _stop_retries(config: Any) -> None:
+    for name in filter(config.pluginmanager.hasplugin, _RETRY_PLUGINS):
+        config.pluginmanager.unregister(name=name)
+
+
+class Controller(Observer):
+    """Lets xdist share out the tests. Each of its workers takes up the trial."""
+
+    def _configure(self, config: Any) -> None:
+        super()._configure(config)
+        _override(config, _OVERRIDES)
+        os.environ.update({_WORKER: "1", "PYTEST_ADDOPTS": f"{UNCLAIMED} {os.environ['PYTEST_ADDOPTS']}"})
+
+    def pytest_unconfigure(self) -> None:
+        send("done")
+
+
+class Worker(Observer):
+    def _configure(self, config: Any) -> None:
+        super()._configure(config)
+        _override(config, _OVERRIDES)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: Any) -> None:
+        _stop_retries(session.config)
+
+    def _announce(self, item: Any) -> None:
+        """Its start would come between another worker's start and result."""
+
+    def _id_of(self, item: Any) -> str:
+        """Without the group that older versions of xdist add."""
+        return re.sub(r"@[^\]:]*$", "", item.nodeid)
+
+    def pytest_unconfigure(self) -> None:
+        if self._shares():
+            self._report_needs()
+
+
 class Probe(Observer, Trials):
     def _configure(self, config: Any) -> None:
         super()._configure(config)
         self.parallel = getattr(config.option, "numprocesses", None) not in (None, 0, 1)
-        for name, value in _OVERRIDES.items():
-            if hasattr(config.option, name):
-                setattr(config.option, name, value)
-        if getattr(config.option, "randomly_seed", None) in ("default", "last"):
-            config.option.randomly_seed = 0
+        _override(config, {**_IN_ONE_PROCESS, **_OVERRIDES})
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: Any) -> None:
         self.session, config = session, session.config
         plugins = [name for name in (*_RETRY_PLUGINS, "xdist", "randomly") if config.pluginmanager.hasplugin(name)]
         send("session", plugins=plugins, arguments=list(config.option.file_or_dir), parallel=self.parallel)
-        for name in _RETRY_PLUGINS:
-            if config.pluginmanager.hasplugin(name):
-                config.pluginmanager.unregister(name=name)
+        _stop_retries(config)
         if PLAN["files"]:
             config.args = [os.path.join(PLAN["root"], file) for file in PLAN["files"]]
         self._before_loading()
@@ -199,7 +239,10 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Generat
     if early_config.pluginmanager.hasplugin("pytest_cov") and not plain:  # it is slow, and needs our tracer
         early_config.known_args_namespace.no_cov = True
         args.append("--no-cov")
-    early_config.pluginmanager.register(Observer() if plain else Probe(), "flakefix-probe")
+    role: type[Observer] = Observer if plain else Probe
+    if PLAN["watch"]["spread"]:
+        role = Worker if _WORKER in os.environ else Controller
+    early_config.pluginmanager.register(role(), "flakefix-probe")
     yield
 
 

@@ -49,9 +49,11 @@ class Onlooker:
         memory = 1024 * sum(
             resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
         )
+        send("needs", cpu=sum(os.times()[:4]), memory=memory, shared=self._shares())
+
+    def _shares(self) -> bool:
         footprint = self.footprint
-        shared = bool(footprint.ports or footprint.strays or footprint.calls_out) or observers.has_driver()
-        send("needs", cpu=sum(os.times()[:4]), memory=memory, shared=shared)
+        return bool(footprint.ports or footprint.strays or footprint.calls_out) or observers.has_driver()
 
     def _draws(self) -> Any:
         return self.draws.watch() if self.watching_uses else contextlib.nullcontext()
@@ -59,10 +61,16 @@ class Onlooker:
     def _start(self, item: Any) -> None:
         self.interrupts.raise_pending()
         self.outcome = {"status": "", "seconds": 0.0}
+        self._announce(item)
+
+    def _announce(self, item: Any) -> None:
         send("start", test=item.nodeid, pid=_getpid())
 
+    def _id_of(self, item: Any) -> str:
+        return str(item.nodeid)
+
     def _end(self, item: Any) -> None:
-        send("result", test=item.nodeid, **{**self.outcome, "status": self.outcome["status"] or "skipped"})
+        send("result", test=self._id_of(item), **{**self.outcome, "status": self.outcome["status"] or "skipped"})
 
     def _wide_fixture(self, fixturedef: Any, request: Any) -> Any:
         return self._draws()
