@@ -165,14 +165,21 @@ class Child:
 
     def stop_strays(self, spare: Collection[int]) -> None:
         """Kill its descendants, except those in `spare`. The process itself runs on."""
-        known = frozenset({self.pid, *spare})
-        if not self._ended.is_set() and not family.has_only(self._supervisor, known):
-            family.kill_descendants(self._supervisor, spare=known)
+        if not self._ended.is_set() and not self.has_only(spare):
+            family.kill_descendants(self._supervisor, spare=frozenset({self.pid, *spare}))
 
-    def output(self, limit: int = OUTPUT_LIMIT) -> str:
-        """What it has printed. Past `limit` bytes, the middle is left out."""
+    def has_only(self, known: Collection[int]) -> bool:
+        """Whether it surely has no descendant but those."""
+        return family.has_only(self._supervisor, frozenset({self.pid, *known}))
+
+    def printed(self) -> int:
+        """The bytes of output so far."""
+        return self._log.stat().st_size
+
+    def output(self, limit: int = OUTPUT_LIMIT, start: int = 0) -> str:
+        """What it has printed, from that byte on. Past `limit` bytes, the middle is left out."""
         with self._log.open("rb") as log:
-            excess = os.fstat(log.fileno()).st_size - limit
+            excess = os.fstat(log.fileno()).st_size - log.seek(start) - limit
             if excess <= 0:
                 return log.read(limit).decode(errors="replace")
             head = log.read(limit // 4)

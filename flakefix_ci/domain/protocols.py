@@ -65,7 +65,7 @@ class Runner(Protocol):
         """The names of the factors that it can impose, with `order`, `twice` (a second run in one process) and `swap`.
 
         Also `uses`, `lines`, `suspects`, `spread` and `plain` if it can watch in those ways, and `outside` if its
-        inventory has that case.
+        inventory has that case. With `fork`, it serves trials from warm processes without being `Forking`.
         """
 
     def collect(self, limits: Limits) -> Inventory: ...

@@ -129,7 +129,7 @@ class Search:
         confirmer.usual = book.judge(first)
         if confirmer.usual == "other" and not first.failed(self.test):
             return None
-        if isinstance(self.bench.runner, Forking):
+        if isinstance(self.bench.runner, Forking) or {"fork", "imports"} <= self.bench.runner.abilities:
             book.try_every_file(confirmer.base, confirmer.usual)
         sweeps = plan(self.kinds, self._clues())
         if self.bench.forker and not self.bench.forker.forkable:

@@ -1,4 +1,4 @@
-"""What the adapters of all runners but pytest share: one fresh process a trial, and results read from files."""
+"""What the adapters of all runners but pytest share: a process for each trial, and results read from files."""
 
 import contextlib
 import math
@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 from flakefix_ci import process
 from flakefix_ci.domain.conditions import Condition
@@ -72,6 +73,18 @@ class Invocation:
     """In the form of `Launcher.command`: it may start with `NAME=value` words."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Set on top of everything else."""
+
+
+class Running(Protocol):
+    """A trial's process: a Child, or a fork."""
+
+    def wait(self, timeout: float) -> int | None: ...
+
+    def stop(self, patience: float) -> None: ...
+
+    def printed(self) -> int: ...
+
+    def output(self) -> str: ...
 
 
 class CommandRunner(ABC):
@@ -151,9 +164,14 @@ class CommandRunner(ABC):
                 replace(condition, order=order), tests, inventory, watch, folder, OUTSIDE in condition.order
             )
             seconds = limits.start_up + sum(map(limits.per_test, tests))
-            finished = self.execute(self.invocation(request), limits, seconds, request)
+            finished, forked = self.perform(request, limits, seconds, warm)
             trial = self._account(request, self.read(request, finished), finished)
-        return replace(trial, condition=condition, seconds=finished.seconds, output=trial.output or finished.output)
+        output = trial.output or finished.output
+        return replace(trial, condition=condition, seconds=finished.seconds, output=output, forked=forked)
+
+    def perform(self, request: Request, limits: Limits, seconds: float, warm: Hashable | None) -> tuple[Finished, bool]:
+        """How the trial's process ended, and whether it was a fork."""
+        return self.execute(self.invocation(request), limits, seconds, request), False
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -175,37 +193,55 @@ class CommandRunner(ABC):
 
         `folder` is where `loading` looks, if there is no request. `silence` is the longest time without output.
         """
-        launcher, condition = self.launcher, request.condition if request else Condition()
+        with self.scratch() as own:
+            child = self.start(invocation, request.condition if request else Condition(), own / "log")
+            return self.follow(child, limits, seconds, request, folder=folder, silence=silence)
+
+    def start(self, invocation: Invocation, condition: Condition, log: Path) -> Child:
+        launcher = self.launcher
         argv = launcher.argv(invocation.command)
         env = launcher.environment(condition, invocation.command) | self.caches() | dict(invocation.env)
-        loading = limits.loading
         if self.needs_load(condition):
             argv = [sys.executable, "-I", "-S", "-c", _UNDER_LOAD, *argv]
+        return Child(argv, cwd=launcher.cwd, env=env, log=log)
+
+    def follow(
+        self,
+        child: Running,
+        limits: Limits,
+        seconds: float,
+        request: Request | None,
+        *,
+        folder: Path | None = None,
+        silence: float = math.inf,
+    ) -> Finished:
+        """The part of `execute` that comes after the start."""
+        loading = limits.loading
+        if request and self.needs_load(request.condition):
             seconds, loading = 4 * seconds, 4 * loading
         started = since = heard = time.monotonic()
         printed = 0
         current, pause, self._stuck_on = None, _POLL, None
         folder = request.folder if request else folder
-        with self.scratch() as own:
-            with _allowed_to_finish(Child(argv, cwd=launcher.cwd, env=env, log=own / "log"), limits) as child:
-                while (status := child.wait(pause)) is None and (now := time.monotonic()) < started + seconds:
-                    test = self.running(request) if request else None
-                    file = self.loading(folder) if folder and not test else None
-                    if (test, file) != (current, self._stuck_on):
-                        current, self._stuck_on, since = test, file, now
-                    if now > limits.deadline:
-                        if file and now > since + _STALLED_SECONDS:
-                            raise Stalled(f"Loading {file} hung, or is slow: it had not ended in {now - since:.0f} s.")
-                        raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
-                    if (test and now > since + limits.per_test(test)) or (file and now > since + loading):
-                        break
-                    if (size := (own / "log").stat().st_size) != printed:
-                        printed, heard = size, now
-                    if now > heard + silence:
-                        break
-                    # `running` reads all the records so far, which takes a while in a large suite.
-                    pause = max(_POLL, (time.monotonic() - now) / _POLLING_SHARE)
-            return Finished(status, plain(child.output()), time.monotonic() - started)
+        with _allowed_to_finish(child, limits):
+            while (status := child.wait(pause)) is None and (now := time.monotonic()) < started + seconds:
+                test = self.running(request) if request else None
+                file = self.loading(folder) if folder and not test else None
+                if (test, file) != (current, self._stuck_on):
+                    current, self._stuck_on, since = test, file, now
+                if now > limits.deadline:
+                    if file and now > since + _STALLED_SECONDS:
+                        raise Stalled(f"Loading {file} hung, or is slow: it had not ended in {now - since:.0f} s.")
+                    raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
+                if (test and now > since + limits.per_test(test)) or (file and now > since + loading):
+                    break
+                if (size := child.printed()) != printed:
+                    printed, heard = size, now
+                if now > heard + silence:
+                    break
+                # `running` reads all the records so far, which takes a while in a large suite.
+                pause = max(_POLL, (time.monotonic() - now) / _POLLING_SHARE)
+        return Finished(status, plain(child.output()), time.monotonic() - started)
 
     def needs_load(self, condition: Condition) -> bool:
         return condition[CPU_LOAD]
@@ -246,11 +282,11 @@ class CommandRunner(ABC):
 
 
 @contextlib.contextmanager
-def _allowed_to_finish(child: Child, limits: Limits) -> Iterator[Child]:
+def _allowed_to_finish(child: Running, limits: Limits) -> Iterator[None]:
     """Go, Jest and JUnit skip their teardown on Ctrl-C. So when the run ends, a trial first gets time to end too."""
     patience = limits.teardown
     try:
-        yield child
+        yield
     except (OutOfTime, KeyboardInterrupt):
         patience = 0  # for a second Ctrl-C
         child.wait(limits.teardown / 2)

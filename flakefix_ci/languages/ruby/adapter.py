@@ -5,11 +5,13 @@ import os
 import re
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from flakefix_ci.domain.conditions import Condition, clock_offset
-from flakefix_ci.domain.errors import InfrastructureError
+from flakefix_ci.domain.errors import CannotFork, InfrastructureError
 from flakefix_ci.domain.factors import OVERSLEEP, SECURE_SEED, SEED, SHUFFLE, SLOW_REMOVAL, THREAD_LAG
 from flakefix_ci.domain.suites import OUTSIDE, Case, Inventory
 from flakefix_ci.domain.trials import Execution, Limits, Trial, Watch
@@ -20,11 +22,15 @@ from flakefix_ci.languages.common.runner import (
     Invocation,
     Request,
 )
-from flakefix_ci.process import Finished
+from flakefix_ci.languages.ruby.warm import WarmProcess
+from flakefix_ci.process import Child, Finished
 from flakefix_ci.workspace.launch import Launcher
 
-_BY_THE_PROBE = {"order", "twice", "outside", "lines"}
+_BY_THE_PROBE = {"order", "twice", "outside", "lines", "fork"}
 _BY_THE_SURROUNDINGS = {"seed", "secure_seed", "slow_removal", "clock", "oversleep", "thread_lag", "uses"}
+_IN_A_FORK = (SEED, SECURE_SEED)
+"""The other factors act from the process's start."""
+_MOST_WARM = 3
 
 
 class RubyRunner(CommandRunner):
@@ -35,6 +41,9 @@ class RubyRunner(CommandRunner):
         super().__init__(launcher)
         self._cases: dict[str, Record] = {}
         self._described: dict[str, list[str]] = defaultdict(list)
+        self._forkable = True
+        self._warm: dict[Hashable, WarmProcess] = {}
+        """The one that served last comes last."""
 
     @abstractmethod
     def variables(self, condition: Condition, usual: dict[str, str]) -> dict[str, str]:
@@ -50,6 +59,8 @@ class RubyRunner(CommandRunner):
                 f"The test command did not get as far as {self.name}'s tests. Check that it works in the checkout, and "
                 f"that it keeps RUBYOPT, RUBYLIB and SPEC_OPTS. Its output:\n{finished.output[-3000:].strip()}"
             )
+        # A warm process would keep the command from ever getting to its next runner.
+        self._forkable &= len(records["session"]) == 1
         for each in records["case"]:
             if each["id"] not in self._cases:
                 self._cases[each["id"]] = each
@@ -64,16 +75,50 @@ class RubyRunner(CommandRunner):
     def invocation(self, request: Request) -> Invocation:
         return self._invocation(request, collect=False)
 
-    def _invocation(self, request: Request, collect: bool) -> Invocation:
+    def perform(self, request: Request, limits: Limits, seconds: float, warm: Hashable | None) -> tuple[Finished, bool]:
+        at_start = any(factor not in _IN_A_FORK for factor, _ in request.condition.factors)
+        if warm is None or not self._forkable or at_start or request.watch.uses or not request.condition.order:
+            return super().perform(request, limits, seconds, warm)
+        key = (warm, self._files(request) if "imports" in self.abilities else ())
+        self._write_plan(request, collect=False)
+        for dead in [each for each, server in self._warm.items() if not server.is_alive]:
+            self._warm.pop(dead).close()
+        while key not in self._warm and len(self._warm) >= _MOST_WARM:
+            self._warm.pop(next(iter(self._warm))).close()
+        server = self._warm.pop(key, None) or WarmProcess(self.launcher.site, partial(self._warm_up, request))
+        try:
+            server.begin(request.folder)
+            finished = self.follow(server, limits, seconds, request)
+        except BaseException as error:
+            self._forkable &= not isinstance(error, CannotFork)
+            server.close()
+            raise
+        self._warm[key] = server
+        return finished, server.has_forked
+
+    def _warm_up(self, request: Request, folder: Path) -> Child:
+        condition = Condition(order=request.condition.order, imports=request.condition.imports)
+        invocation = self._invocation(replace(request, condition=condition, folder=folder), collect=False, serve=True)
+        return self.start(invocation, condition, folder / "log")
+
+    def close(self) -> None:
+        while self._warm:
+            self._warm.popitem()[1].close()
+
+    def _files(self, request: Request) -> tuple[str, ...]:
+        tests = (*request.tests, *request.condition.imports)
+        return tuple(sorted({request.inventory.by_id[test].file for test in tests}))
+
+    def _write_plan(self, request: Request, collect: bool, serve: bool = False) -> None:
         launcher, condition, everything = self.launcher, request.condition, collect or request.whole
-        files = {request.inventory.by_id[test].file for test in (*request.tests, *condition.imports)}
         plan = {
             "root": str(launcher.site.root),
             "folder": str(launcher.cwd),
             "records": str(request.folder / "records"),
             "collect": collect,
+            "serve": str(request.folder) if serve else None,
             "order": None if everything else request.tests,
-            "files": None if everything else sorted(files),
+            "files": None if everything else self._files(request),
             "target": request.tests[-1] if request.tests else None,
             "shuffle": condition.sets(SHUFFLE),
             "seed": condition[SEED],
@@ -81,6 +126,10 @@ class RubyRunner(CommandRunner):
             "lines": request.watch.lines,
         }
         (request.folder / "plan").write_text(json.dumps(plan))
+
+    def _invocation(self, request: Request, collect: bool, serve: bool = False) -> Invocation:
+        self._write_plan(request, collect, serve)
+        launcher, condition = self.launcher, request.condition
         usual, here = launcher.environment(condition), Path(__file__).parent
         usual["RUBYOPT"] = f"-rflakefix_surroundings {usual.get('RUBYOPT', '')}"
         env = {
@@ -93,6 +142,7 @@ class RubyRunner(CommandRunner):
         }
         env |= {} if condition[SEED] is None else {"_FLAKEFIX_SEED": str(condition[SEED])}
         env |= {"_FLAKEFIX_SLOW_REMOVAL": str(condition[SLOW_REMOVAL])} if condition.sets(SLOW_REMOVAL) else {}
+        env |= {"_FLAKEFIX_WARM": "1"} if serve else {}
         return Invocation(launcher.command, env | ({"_FLAKEFIX_USES": "1"} if request.watch.uses else {}))
 
     def loading(self, folder: Path) -> str | None:

@@ -10,6 +10,10 @@ module Flakefix
     SLEEP = Kernel.method(:sleep)
     NOW = Process.method(:clock_gettime)
 
+    def self.planned
+      new if File.exist?(PLAN)
+    end
+
     def initialize
       head, *rows = File.readlines(PLAN).map { |line| line.split.map(&:to_i) }
       @events = head.first == 1 && File.open("#{PLAN}.events", 'a').tap { |file| file.sync = true }
@@ -47,6 +51,25 @@ module Flakefix
       @events.write_nonblock("#{mark} #{point} #{now} #{Process.pid} thread #{Thread.current.object_id}#{value}\n")
     end
   end
+
+  # Stands in while a warm process loads. Each fork then counts those passes under its own plan, as a fresh process would.
+  class EarlyPasses
+    def initialize
+      @passes = Hash.new(0)
+    end
+
+    def at(point)
+      @passes[point] += 1
+    end
+
+    def show(_number); end
+
+    def planned
+      hooks = Hooks.planned
+      @passes.each { |point, count| count.times { hooks.at(point) } } if hooks
+      hooks
+    end
+  end
 end
 
-$_ffx = File.exist?(Flakefix::Hooks::PLAN) ? Flakefix::Hooks.new : nil
+$_ffx = ENV.key?('_FLAKEFIX_WARM') ? Flakefix::EarlyPasses.new : Flakefix::Hooks.planned

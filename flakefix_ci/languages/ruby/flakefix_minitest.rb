@@ -14,13 +14,22 @@ module Flakefix
         cases = find(options)
         return cases.each { |each| Probe.write(:case, describe(each)) } if PLAN['collect']
 
+        forked = Forks.serve(options[:seed], Minitest.parallel_executor.instance_variable_get(:@pool))
         cases = cases.to_h { |each| [each.id, each] }.values_at(*PLAN['order']).compact if PLAN['order']
         cases.chunk(&:suite).each do |suite, part|
           around(suite, reporter) { part.each { |each| run_one(each) } }
         end
+      ensure
+        after_run if forked
       end
 
       private
+
+      # Minitest skips these hooks in a fork.
+      def after_run
+        hooks = Minitest.class_variable_get(:@@after_run)
+        hooks.pop.call until hooks.empty?
+      end
 
       # In the order of the sources, since Minitest's own is random.
       def find(options)

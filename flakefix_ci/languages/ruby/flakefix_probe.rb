@@ -3,6 +3,7 @@
 # Reads the plan, and records what happens in each test of RSpec or Minitest.
 require 'json'
 require 'flakefix_surroundings'
+require_relative 'flakefix_forks'
 
 module Flakefix
   # Taken out of the environment, so that a runner which a test starts runs as usual.
@@ -13,6 +14,7 @@ module Flakefix
 
     class << self
       def start
+        @file&.close
         @file = File.open(PLAN['records'], 'ab').tap { |file| file.sync = true }
         @owner = Process.pid
         Surroundings.shift_dates if Surroundings::CLOCKED

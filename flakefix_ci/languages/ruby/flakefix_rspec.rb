@@ -65,6 +65,7 @@ module Flakefix
         examples.each { |example| Probe.write(:case, Examples.describe(example)) }
         return 0
       end
+      Forks.serve(RSpec.configuration.seed)
       by_id = examples.to_h { |example| [Examples.ids[example], example] }
       chosen = PLAN['order'] ? by_id.values_at(*PLAN['order']).compact : examples
       if PLAN['shuffle']

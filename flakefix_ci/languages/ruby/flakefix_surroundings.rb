@@ -77,6 +77,7 @@ module Flakefix
     delay_threads(stretch_sleeps) if WATCHED || OVERSLEEP.positive? || LAG.positive?
     slow_removal(Float(ENV['_FLAKEFIX_SLOW_REMOVAL'])) if ENV.key?('_FLAKEFIX_SLOW_REMOVAL')
     srand(Integer(ENV['_FLAKEFIX_SEED'])) if ENV.key?('_FLAKEFIX_SEED')
+    srand(FIRST_SEED = Random.new_seed) if ENV.key?('_FLAKEFIX_WARM')
     $VERBOSE = verbose
   end
 end
