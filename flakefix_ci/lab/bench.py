@@ -39,6 +39,7 @@ SUITE_RUNS_IN_BUDGET = 10
 
 _MOST_RECALLED_TESTS = 4
 _AHEAD_PER_LANE = 4
+_FIXTURE_PAYBACK = 5
 
 T = TypeVar("T")
 _Run = Callable[[Sequence[Condition], Patch], list[Trial]]
@@ -70,7 +71,7 @@ class Bench:
         self._recent: dict[Request, Trial] = {}
         self._forking: dict[Patch, float] = defaultdict(float)
         """The seconds that each patch's forks have taken."""
-        self._has_slow_fixtures = False
+        self._fixture_seconds = 0.0
         self.deadline = math.inf
         self._inventory: Inventory | None = None
         self._suite_seconds: float | None = None
@@ -244,7 +245,8 @@ class Bench:
                 trial, refused = self._containment.run(level, partial(self._trial, request), controls)
         self._count(trial, disturbed=bool(patch.edits or fault))
         self._forking[patch] += trial.seconds if trial.forked else 0
-        self._has_slow_fixtures |= bool(trial.slow_fixtures)
+        if trial.slow_fixtures:
+            self._fixture_seconds = max([self._fixture_seconds, *(each.seconds for each in trial.executions)])
         if not fault:
             self.lanes.observe(replace(trial, refused=refused))
         if level == "untouched":
@@ -281,9 +283,9 @@ class Bench:
 
     def _is_worth_a_lane(self, request: Request) -> bool:
         """Before its first fork, a lane must load the tests and set up their slow fixtures."""
-        pays = self._forking[request.patch] + self._usual_seconds(request.condition) > (self._patience.loading or 0)
-        new = self.lanes.would_add(request) and request not in self._recent
-        return new and (request.fresh or (pays and not self._has_slow_fixtures))
+        cost = (self._patience.loading or 0) + _FIXTURE_PAYBACK * self._fixture_seconds
+        pays = request.fresh or self._forking[request.patch] + self._usual_seconds(request.condition) > cost
+        return pays and self.lanes.would_add(request) and request not in self._recent
 
     def _usual_seconds(self, condition: Condition) -> float:
         return sum(self.durations.get(test, 0) for test in condition.order or self.inventory.ids)

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
+from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import InfrastructureError
 from flakefix_ci.domain.reports import Entry
 from flakefix_ci.domain.trials import Watch
@@ -176,6 +177,26 @@ def test_djangos_runner_gets_a_verified_fix(tmp_path):
         "manage.py test store.tests.Room.test_small_shelf store.tests.Room.test_left"
     )
     assert git(repo, "status", "--porcelain") == ""
+
+
+def test_each_fork_gets_the_test_databases_file_as_it_was_made(tmp_path):
+    source = """
+        import unittest
+
+        from store.models import Item
+
+        class Rows(unittest.TestCase):
+            databases = {"default"}
+
+            def test_first_row(self):
+                self.assertEqual(Item.objects.create().id, 1)
+    """
+    files = SITE | {"store/tests.py": source}
+    files["settings.py"] = SITE["settings.py"].replace('"db"', '"db", "TEST": {"NAME": "test.db"}')
+    with open_lab(tmp_path, files, command=(str(environment_with(*DJANGO)), "manage.py", "test")) as lab:
+        test = lab.id("test_first_row")
+        trials = [lab.bench.run(Condition((test,) * times), fresh=False) for times in (1, 2, 1)]
+    assert [(each.forked, each.passed(test)) for each in trials] == [(True, True), (True, False), (True, True)]
 
 
 def test_a_test_database_is_remade_after_a_crash_but_the_users_own_is_never_dropped(tmp_path):

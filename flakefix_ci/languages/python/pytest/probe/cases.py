@@ -119,8 +119,8 @@ class Cases(Trials):
             self._tear_down()
 
     def _prepare_forks(self) -> bool:
-        """Forks would share any database that is not in memory, and the parent would drop it."""
-        return databases.all_in_memory()
+        """Forks would share a database on a server, and the parent would drop it."""
+        return databases.can_be_copied()
 
     def _arrange(self, items: list[Any]) -> list[Any]:
         """Django runs the tests that empty the database after those that rely on it, whatever it is asked."""

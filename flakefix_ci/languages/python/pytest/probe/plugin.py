@@ -23,7 +23,7 @@ from .channel import send
 from .trials import Onlooker, Trials, claim
 
 _RETRY_PLUGINS = ("rerunfailures", "flaky", "pytest-retry")
-_SLOW_FIXTURE = 0.3
+_SLOW_FIXTURE = 0.1
 _WORKER = "_FLAKEFIX_WORKER"
 _IN_ONE_PROCESS = {"numprocesses": 0, "dist": "no", "distload": False}
 # Options that would shuffle or cut short the run.

@@ -12,7 +12,7 @@ import sys
 import threading
 from typing import Any, Callable
 
-from . import channel, swap
+from . import channel, databases, swap
 from .boot import PLAN
 from .footprint import Footprint, open_sockets
 from .observers import has_driver
@@ -79,7 +79,7 @@ def serve(requests: str, run: Callable[[dict[str, Any]], None]) -> None:
     generator = random.getstate()
     gc.freeze()  # or each child's collector would touch, and so copy, every page
     with open(requests, encoding="utf-8") as lines:
-        channel.send("ready", family=_lineage(), services=has_driver())
+        channel.send("ready", family=_lineage(), services=has_driver() or databases.has_files())
         for trials in map(json.loads, lines):
             channel.open_lanes(len(trials))
             for swapped in filter(None, (trial["watch"]["swap"] for trial in trials)):

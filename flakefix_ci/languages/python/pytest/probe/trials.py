@@ -13,7 +13,7 @@ import threading
 from collections import Counter
 from typing import Any
 
-from . import failures, observers, rivals, serve, system, teardown
+from . import databases, failures, observers, rivals, serve, system, teardown
 from .boot import PLAN, UNCLAIMED
 from .channel import send
 from .footprint import Footprint
@@ -127,11 +127,13 @@ class Trials(Onlooker):
         elif not PLAN["requests"]:
             self._run(PLAN)
         elif serve.is_forkable(self.footprint) and self._prepare_forks():
-            serve.serve(PLAN["requests"], self._run_as_fork)
+            with databases.set_aside():
+                serve.serve(PLAN["requests"], self._run_as_fork)
         else:
             send("unforkable", threads=threading.active_count() > 1)
 
     def _run_as_fork(self, request: dict[str, Any]) -> None:
+        databases.put_back()
         with teardown.as_a_fork(self._tear_down):
             self._run(request)
 
