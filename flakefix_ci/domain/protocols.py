@@ -1,6 +1,7 @@
 """The seams between layers."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol, TypeVar, runtime_checkable
 
@@ -104,6 +105,11 @@ class Forking(Protocol):
 
     def keep_warm(self, warm: Hashable) -> None:
         """Let the process of the latest `collect` serve trials that ask for `warm`."""
+
+    def warming(
+        self, condition: Condition, inventory: Inventory, limits: Limits, warm: Hashable
+    ) -> AbstractContextManager[None]:
+        """While the block runs a fresh trial, start the process that the condition's forks will need."""
 
     def collected(self, warm: Hashable) -> Inventory | None:
         """What `collect` would give, if a warm process has loaded the whole suite."""

@@ -1,11 +1,9 @@
 """Runs trials: each from a clean copy of the code, within the time budget."""
 
 import contextlib
-import itertools
 import math
 import posixpath
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,7 +13,7 @@ from flakefix_ci import activity, process
 from flakefix_ci.config import Settings, Suite
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Effect, Rules
-from flakefix_ci.domain.errors import CannotFork, InfrastructureError, OutOfTime
+from flakefix_ci.domain.errors import CannotFork, InfrastructureError
 from flakefix_ci.domain.factors import HASH_SEED, TIMES
 from flakefix_ci.domain.patches import UNPATCHED, Edit, Patch
 from flakefix_ci.domain.protocols import Forking, Runner
@@ -23,12 +21,12 @@ from flakefix_ci.domain.suites import Inventory
 from flakefix_ci.domain.trials import Limits, Request, Trial, Watch
 from flakefix_ci.lab.commands import Commands
 from flakefix_ci.lab.company import Company
-from flakefix_ci.lab.containment import Containment, Controls, level_of, refusal, stopped
+from flakefix_ci.lab.containment import Containment, Controls, Level, level_of, refusal, stopped
+from flakefix_ci.lab.execution import Executor
 from flakefix_ci.lab.hooks import Hooks, Instrumenters
-from flakefix_ci.lab.instrumentation import lines_of
 from flakefix_ci.lab.lanes import Lanes
 from flakefix_ci.lab.limits import COMMAND_TIMEOUT, Patience
-from flakefix_ci.lab.repeats import spelt_out, summed_up
+from flakefix_ci.lab.repeats import spelt_out
 from flakefix_ci.lab.whole_suite import WholeSuite
 from flakefix_ci.lab.wording import in_progress
 from flakefix_ci.workspace.launch import Launcher
@@ -38,11 +36,8 @@ DEFAULT_BUDGET = 300.0
 SUITE_RUNS_IN_BUDGET = 10
 
 _MOST_RECALLED_TESTS = 4
-_AHEAD_PER_LANE = 4
-_FIXTURE_PAYBACK = 5
 
 T = TypeVar("T")
-_Run = Callable[[Sequence[Condition], Patch], list[Trial]]
 
 
 class Bench:
@@ -67,11 +62,11 @@ class Bench:
         self.durations = self._patience.durations
         self.lanes = Lanes(sandbox, launcher)
         self.whole = WholeSuite(self)
+        self.naming_imports: tuple[str, ...] | None = None
+        """If the state behind a flip will be named, the files that its forks will load."""
         self._company = Company()
         self._recent: dict[Request, Trial] = {}
-        self._forking: dict[Patch, float] = defaultdict(float)
-        """The seconds that each patch's forks have taken."""
-        self._fixture_seconds = 0.0
+        self._executor = Executor(self, self._containment)
         self.deadline = math.inf
         self._inventory: Inventory | None = None
         self._suite_seconds: float | None = None
@@ -148,9 +143,9 @@ class Bench:
         return inventory
 
     def _collect(self, patch: Patch, rules: Rules) -> Inventory:
-        self._reset(patch)
+        self._executor.reset(patch)
         try:
-            return self.runner.collect(self._limits(Condition(), None))
+            return self.runner.collect(self.limits(Condition(), None))
         except CannotFork:
             return self._collect(patch, rules)
 
@@ -231,29 +226,28 @@ class Bench:
 
     def _run(self, request: Request, sealed: bool | None) -> Trial:
         condition, patch, watch, fault = request.condition, request.patch, request.watch, request.fault
-        level = level_of(patch)
-        if sealed or (fault and sealed is None):
-            level = "sealed"
-        elif fault or watch.restore or watch.writers or self._needs_hooks(condition, watch):
-            # Undoing state, or pausing, changes a test as a patch does.
-            level = "changed"
+        level = self._level(request, sealed)
         refused: tuple[Effect, ...] = ()
         with activity.doing(partial(self._progress, condition, patch, fault)):
             trial = self.lanes.take(request, self.deadline)
             if trial is None:
-                controls = {} if fault else self._controls(condition, watch)
-                trial, refused = self._containment.run(level, partial(self._trial, request), controls)
+                trial, refused = self._executor.confined(request, level)
         self._count(trial, disturbed=bool(patch.edits or fault))
-        self._forking[patch] += trial.seconds if trial.forked else 0
-        if trial.slow_fixtures:
-            self._fixture_seconds = max([self._fixture_seconds, *(each.seconds for each in trial.executions)])
-        if not fault:
-            self.lanes.observe(replace(trial, refused=refused))
+        self.lanes.observe(request, replace(trial, refused=refused))
         if level == "untouched":
             self._company.observe(trial)
         if watch.plain:
             self._plain_failures[condition] = trial.failed(condition.order[-1])
         return stopped(trial, refused) if refused and level == "changed" else replace(trial, refused=refused)
+
+    def _level(self, request: Request, sealed: bool | None) -> Level:
+        if sealed or (request.fault and sealed is None):
+            return "sealed"
+        watch = request.watch
+        # Undoing state, or pausing, changes a test as a patch does. A diff of the state shares the undoing's process.
+        undoes = watch.restore or watch.writers or (watch.state and self.can_run_ahead)
+        changed = request.fault or undoes or self._executor.needs_hooks(request.condition, watch)
+        return "changed" if changed else level_of(request.patch)
 
     @property
     def can_run_ahead(self) -> bool:
@@ -261,31 +255,16 @@ class Bench:
 
     def ahead(self, request: Request) -> None:
         if self.forker and self.can_run_ahead and request.condition.needs <= self.runner.abilities:
-            limits = self._limits(request.condition, request.timeout)
+            limits = self.limits(request.condition, request.timeout)
             self.lanes.start(self.forker, self.inventory, self._as_run(request), limits)
 
     def side_by_side(self, items: Iterable[T], request: Callable[[T], Request]) -> Iterator[T]:
-        waiting, pending = iter(items), list[tuple[T, Request]]()
-        try:
-            while True:
-                wanted = 1 + _AHEAD_PER_LANE * self.lanes.width if self.lanes.in_use else 1
-                for item in itertools.islice(waiting, max(0, wanted - len(pending))):
-                    pending.append((item, self._as_run(request(item))))
-                    if len(pending) > 1 and self._is_worth_a_lane(pending[-1][1]):
-                        self.ahead(request(item))
-                if not pending:
-                    return
-                soonest = min(range(len(pending)), key=lambda index: self.lanes.rank(pending[index][1]))
-                yield pending.pop(soonest)[0]
-        finally:
-            for _, unwanted in pending:
-                self.lanes.drop(unwanted)
+        def start(asked: Request) -> None:
+            usual = self._usual_seconds(asked.condition)
+            if asked not in self._recent and self.lanes.would_pay(asked, usual, self._patience.loading or 0):
+                self.ahead(asked)
 
-    def _is_worth_a_lane(self, request: Request) -> bool:
-        """Before its first fork, a lane must load the tests and set up their slow fixtures."""
-        cost = (self._patience.loading or 0) + _FIXTURE_PAYBACK * self._fixture_seconds
-        pays = request.fresh or self._forking[request.patch] + self._usual_seconds(request.condition) > cost
-        return pays and self.lanes.would_add(request) and request not in self._recent
+        return self.lanes.soonest_first(items, lambda item: self._as_run(request(item)), start)
 
     def _usual_seconds(self, condition: Condition) -> float:
         return sum(self.durations.get(test, 0) for test in condition.order or self.inventory.ids)
@@ -294,58 +273,11 @@ class Bench:
         usual = self._usual_seconds(condition)
         return f"trial {self.trials + 1} {in_progress(condition, patch, fault, seconds, usual, self.time_left)}"
 
-    def _needs_hooks(self, condition: Condition, watch: Watch) -> bool:
-        asked = {*condition.needs, *(["lines"] if watch.lines else []), *(["pause"] if watch.events else [])}
-        supplied = (asked - self.runner.abilities - {TIMES.name}) & self.abilities
-        return bool(supplied and condition.order)
-
-    def _trial(self, request: Request, rules: Rules) -> Trial:
-        condition, watch = request.condition, request.watch
-        laid = request.planted("swap" in self.runner.abilities and not self._needs_hooks(condition, watch))
-
-        def run(asked: Sequence[Condition], code: Patch) -> list[Trial]:
-            limits, warm = self._limits(condition, request.timeout), None if laid.fresh else (code.edits, rules)
-            return [self.runner.run(asked[0], self.inventory, replace(laid.watch, logpoints=()), limits, warm)]
-
-        try:
-            return self._impose([condition], laid.patch, watch, run)[0]
-        except CannotFork:
-            return self._trial(replace(request, fresh=True), rules)
-
-    def _impose(self, conditions: Sequence[Condition], patch: Patch, watch: Watch, run: _Run) -> list[Trial]:
-        """Reset the copy, and run the conditions with whatever the runner cannot do itself laid into the sources."""
-        asked = [replace(spelt_out(each), edits=()) for each in conditions]
-        if not self._needs_hooks(conditions[0], watch):
-            self._reset(patch)
-            trials = run(asked, patch)
-        else:
-            hooks = self.hooks.around(conditions[0].order[-1], patch)
-            hooks = replace(hooks, logpoints=watch.logpoints) if watch.logpoints else hooks
-            counts_lines = watch.lines and "lines" not in self.runner.abilities
-            self._reset(code := patch.then(hooks.patch))
-            with hooks.planned(conditions, record=watch.events or counts_lines):
-                trials = [hooks.read(trial, lane) for lane, trial in enumerate(run(asked, code))]
-            trials = [replace(each, lines=lines_of(each.events)) for each in trials] if counts_lines else trials
-        return [summed_up(trial, condition) for trial, condition in zip(trials, conditions, strict=True)]
-
-    def _controls(self, condition: Condition, watch: Watch) -> Controls:
-        """Under the same condition, the untouched test may fail before it gets to all its effects."""
-        same = [] if self._needs_hooks(condition, Watch()) else [Request(condition, watch=Watch(spread=watch.spread))]
-        requests = (*same, Request(Condition(order=condition.order[-1:])), Request(Condition()))
-        return {each: partial(self._trial, each) for each in requests}
-
     def run_together(self, conditions: Sequence[Condition], patch: Patch = UNPATCHED) -> list[Trial] | None:
         """Forks at the same time, if the suite allows. They share one copy, so their outcomes are only hints."""
         if not (forker := self.forker):
             return None
-        inventory, limits = self.inventory, self._limits(max(conditions, key=lambda each: each.delay), None)
-
-        def together(rules: Rules) -> list[Trial]:
-            def run(asked: Sequence[Condition], code: Patch) -> list[Trial]:
-                return forker.run_together(asked, inventory, limits, (code.edits, rules))
-
-            return self._impose(conditions, patch, Watch(), run)
-
+        together = partial(self._executor.together, forker, conditions, patch)
         try:
             with activity.doing(partial(self._progress, conditions[0], patch, None)):
                 level = "changed" if conditions[0].edits else level_of(patch)
@@ -384,20 +316,11 @@ class Bench:
             return self._plain_failures[condition]
 
         def run(_: Rules) -> bool:
-            self._reset(UNPATCHED)
+            self._executor.reset(UNPATCHED)
             seconds = self._patience.start_up + sum(self.durations.values())
             return self.runner.run_plain(command, min(seconds, COMMAND_TIMEOUT))
 
         return self._containment.run("untouched", run, {})[0]
 
-    def _reset(self, patch: Patch) -> None:
-        if self.time_left <= 0:
-            raise OutOfTime("The time budget is spent. Raise `budget` to go further.")
-        if self.suite.reset:
-            self.commands.reset(self.suite.reset)
-            self.sandbox.overlay(patch)
-        else:
-            self.sandbox.reset(patch)
-
-    def _limits(self, condition: Condition, timeout: float | None) -> Limits:
+    def limits(self, condition: Condition, timeout: float | None) -> Limits:
         return self._patience.limits(condition, timeout, self.deadline, self.budget)

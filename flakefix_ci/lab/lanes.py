@@ -5,14 +5,16 @@ lanes close, and the bench runs each trial itself when it is asked for.
 """
 
 import contextlib
+import itertools
 import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from queue import SimpleQueue
+from typing import TypeVar
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.confinement import Rules
@@ -29,9 +31,13 @@ from flakefix_ci.workspace.sandbox import Sandbox
 _MOST_LANES = 8
 _PROCESSES_IN_A_LANE = 3
 """A warm one and a trial, with room to spare."""
+_AHEAD_PER_LANE = 4
+_PAYBACK = 5
 _LONG_TRIAL = 3.0
 _MOSTLY_WAITING = 0.25
 """The share of a core below which several trials fit on one."""
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +88,10 @@ class Lanes:
         self._queue: SimpleQueue[_Job | None] = SimpleQueue()
         self._jobs: dict[Request, list[_Job]] = defaultdict(list)
         self._patches: set[Patch] = set()
+        """Those with a trial that was started ahead, unless they are abandoned."""
+        self._forking: dict[Patch, float] = defaultdict(float)
+        """The seconds that each patch's forks have taken."""
+        self._fixture_seconds = 0.0
         self.width = self._room()
         """How many trials may run at once beside the bench's own."""
 
@@ -89,8 +99,13 @@ class Lanes:
         wanted = 4 * machine.cores() if self._waits else machine.cores() - 1
         return min(_MOST_LANES, wanted, machine.free_memory() // (_PROCESSES_IN_A_LANE * self._memory))
 
-    def observe(self, trial: Trial) -> None:
-        """Learn from one of the bench's own trials."""
+    def observe(self, request: Request, trial: Trial) -> None:
+        """Learn from one of the bench's trials."""
+        self._forking[request.patch] += trial.seconds if trial.forked else 0
+        if trial.slow_fixtures:
+            self._fixture_seconds = max([self._fixture_seconds, *(each.seconds for each in trial.executions)])
+        if request.fault:
+            return
         if trial.needs.shared or trial.refused:
             self.close()
         elif trial.needs.memory and not (trial.forked or self._closed):
@@ -100,13 +115,29 @@ class Lanes:
                 self._waits = trial.seconds > _LONG_TRIAL and trial.needs.cpu < _MOSTLY_WAITING * trial.seconds
             self.width = self._room()
 
-    @property
-    def in_use(self) -> bool:
-        return bool(self._patches)
+    def would_pay(self, request: Request, seconds: float, loading: float) -> bool:
+        """Before its first fork, a lane must load the tests and set up their slow fixtures."""
+        pays = request.fresh or self._forking[request.patch] + seconds > loading + _PAYBACK * self._fixture_seconds
+        return pays and request.patch in self._patches and request not in self._jobs
 
-    def would_add(self, request: Request) -> bool:
-        """Whether other trials of that code have been started, and not abandoned, but not this one."""
-        return request.patch in self._patches and request not in self._jobs
+    def soonest_first(
+        self, items: Iterable[T], request: Callable[[T], Request], start: Callable[[Request], None]
+    ) -> Iterator[T]:
+        """See `Bench.side_by_side`. Unless some trial has been started ahead, the items keep their order."""
+        waiting, pending = iter(items), list[tuple[T, Request]]()
+        try:
+            while True:
+                wanted = 1 + _AHEAD_PER_LANE * self.width if self._patches else 1
+                for item in itertools.islice(waiting, max(0, wanted - len(pending))):
+                    pending.append((item, request(item)))
+                    if len(pending) > 1:
+                        start(pending[-1][1])
+                if not pending:
+                    return
+                yield pending.pop(min(range(len(pending)), key=lambda index: self._rank(pending[index][1])))[0]
+        finally:
+            for _, unwanted in pending:
+                self._drop(unwanted)
 
     def start(self, forker: Forking, inventory: Inventory, request: Request, limits: Limits) -> None:
         if not (self.width and (self._workers or self._sandbox.can_twin)):
@@ -135,7 +166,7 @@ class Lanes:
             env = replace(self._launcher, site=sandbox).environment(Condition())
             yield _Lane(sandbox, runner, Containment(sandbox, env, enabled=True, on_copy=lambda: None))
 
-    def rank(self, request: Request) -> int:
+    def _rank(self, request: Request) -> int:
         """The lower, the sooner its trial can be had."""
         return min((job.rank for job in self._jobs.get(request, ())), default=1)
 
@@ -159,7 +190,7 @@ class Lanes:
             self.close()
         return None
 
-    def drop(self, request: Request) -> None:
+    def _drop(self, request: Request) -> None:
         for job in self._jobs.pop(request, ()):
             job.future.cancel()
             job.abandoned.set()
@@ -168,7 +199,7 @@ class Lanes:
         """Those of that patch; by default, all."""
         self._patches = self._patches - {patch} if patch else set()
         for request in [each for each in self._jobs if each.patch not in self._patches]:
-            self.drop(request)
+            self._drop(request)
 
     def release(self) -> None:
         """Have the lanes end, without waiting for them."""

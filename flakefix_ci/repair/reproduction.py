@@ -27,6 +27,7 @@ def reproduce(job: Job, *, writers: bool = True) -> Result:
         return Result("not-reproduced", f"The tests cannot run here. {job.obstacle}", test)
     job.phase("reproduce")
     bench.lanes.abandon()  # those for an earlier flake
+    bench.naming_imports = bench.every_file if writers else ()
     with bench.within(bench.budget):
         findings = Search(KINDS, bench, job.failure, job.journal).run()
         time_left = bench.time_left

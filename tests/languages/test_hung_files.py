@@ -16,8 +16,8 @@ from tests.support.toolchains import program
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
-    limits = Bench._limits
-    monkeypatch.setattr(Bench, "_limits", lambda *given: replace(limits(*given), loading=2, teardown=0.5))
+    limits = Bench.limits
+    monkeypatch.setattr(Bench, "limits", lambda *given: replace(limits(*given), loading=2, teardown=0.5))
 
 
 def assert_named(repo, command, name):

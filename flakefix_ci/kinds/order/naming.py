@@ -29,8 +29,8 @@ def name_state(bench: Bench, reproduction: Reproduction, patch: Patch, *, writer
     if not reproduction.certain or not condition or len(condition.order) < 2:
         return diagnosis
     with contextlib.suppress(OutOfTime):
-        # The process that has every file loaded is warm already. But there, a leaked import may be loaded anyway.
-        warm = [replace(condition, imports=bench.every_file)] if bench.can_fork else []
+        # To find the writers takes a process with every file loaded. But there, a leaked import may be loaded anyway.
+        warm = [replace(condition, imports=bench.every_file)] if bench.can_fork and writers else []
         for each in dict.fromkeys((*warm, condition)):
             if leaks := _decisive_leaks(bench, reproduction, each, patch):
                 break

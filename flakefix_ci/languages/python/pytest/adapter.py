@@ -1,11 +1,12 @@
 """Runs pytest suites through the probe."""
 
+import contextlib
 import copy
 import os
 import shutil
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from flakefix_ci import process
 from flakefix_ci.domain.conditions import Condition
@@ -30,6 +31,15 @@ _CALMING_OPTIONS = {
 }
 
 
+class _Key(NamedTuple):
+    """What a warm process has loaded. No `files` stands for the whole suite."""
+
+    warm: Hashable
+    files: tuple[str, ...] = ()
+    hash_seed: int | None = None
+    fixtures: tuple[str, ...] = ()
+
+
 class Pytest:
     name = "pytest"
     abilities = frozenset(factor.name for factor in FACTORS).union(
@@ -40,7 +50,7 @@ class Pytest:
         """`refusal` is what to say if the command turns out to start no Python test runner."""
         self._launcher, self._refusal = launcher, refusal
         self._session: Record = {}
-        self._warm: dict[Hashable, Session] = {}
+        self._warm: dict[_Key, Session] = {}
         self._most_warm = _MOST_WARM_PROCESSES
         self._collector: Session | None = None
         self._expected: tuple[str, ...] = ()
@@ -97,7 +107,7 @@ class Pytest:
         return inventory
 
     def collected(self, warm: Hashable) -> Inventory | None:
-        session = self._warm.get((warm, (), None, ()))
+        session = next((each for key, each in self._warm.items() if key[:3] == _Key(warm)[:3]), None)
         return self._inventory(session) if session else None
 
     def _inventory(self, session: Session) -> Inventory:
@@ -120,7 +130,7 @@ class Pytest:
 
     def keep_warm(self, warm: Hashable) -> None:
         if self._collector:
-            self._warm[warm, (), None, ()], self._collector = self._collector, None
+            self._warm[_Key(warm)], self._collector = self._collector, None
 
     def _dismiss_collector(self) -> None:
         if self._collector:
@@ -205,34 +215,51 @@ class Pytest:
         as_asked = status == 1 and tuple(each.test for each in trial.executions) == condition.order
         return trial if as_asked else replace(trial, executions=())
 
-    def _warm_up(
-        self, condition: Condition, files: tuple[str, ...], fixtures: tuple[str, ...], limits: Limits
-    ) -> Session:
-        """A process that has collected the files, has set up the fixtures, and is safe to fork."""
+    def _key(self, conditions: Sequence[Condition], inventory: Inventory, warm: Hashable) -> _Key:
+        first = conditions[0]
+        return _Key(warm, _files(first, inventory), first[HASH_SEED], self._preloading.shared_by(conditions))
+
+    def _start(self, key: _Key, condition: Condition) -> Session:
+        """A process that collects the files, and sets up the fixtures."""
         while len(self._warm) >= self._most_warm:
             self._warm.pop(next(iter(self._warm))).close()
-        preload = {"test": condition.order[0], "fixtures": fixtures} if fixtures else None
-        seeded = Condition().given(HASH_SEED, condition[HASH_SEED])
-        session = Session(self._launcher, seeded, Watch(), files, collect=not files, serve=True, preload=preload)
+        preload = {"test": condition.order[0], "fixtures": key.fixtures} if key.fixtures else None
+        seeded = Condition().given(HASH_SEED, key.hash_seed)
+        return Session(self._launcher, seeded, Watch(), key.files, collect=not key.files, serve=True, preload=preload)
+
+    def _await(self, key: _Key, session: Session, limits: Limits) -> Session:
+        """That process, once it is safe to fork."""
         ready, forkable = False, self.forkable
         try:
-            ready = self._is_ready(session, self._preloading.limits(limits) if fixtures else limits)
+            ready = self._is_ready(session, self._preloading.limits(limits) if key.fixtures else limits)
         finally:
             if not ready:
                 session.close()
         if not ready:
-            if fixtures:
+            if key.fixtures:
                 self._preloading.give_up()
                 self.forkable = forkable
             raise CannotFork
         return session
 
+    @contextlib.contextmanager
+    def warming(self, condition: Condition, inventory: Inventory, limits: Limits, warm: Hashable) -> Iterator[None]:
+        if (key := self._key([condition], inventory, warm)) in self._warm or self._has_services:
+            yield
+            return
+        with contextlib.ExitStack() as cleanup:
+            session = cleanup.enter_context(self._start(key, condition))
+            yield
+            if self._launcher.site.is_clean():  # or it may have loaded what the trial left
+                cleanup.pop_all()
+                with contextlib.suppress(CannotFork):
+                    self._warm[key] = self._await(key, session, limits)
+
     def _fork(
         self, conditions: Sequence[Condition], inventory: Inventory, watch: Watch, limits: Limits, warm: Hashable
     ) -> list[Trial]:
-        files, fixtures = _files(conditions[0], inventory), self._preloading.shared_by(conditions)
-        key = (warm, files, conditions[0][HASH_SEED], fixtures)
-        session = self._warm.pop(key, None) or self._warm_up(conditions[0], files, fixtures, limits)
+        key = self._key(conditions, inventory, warm)
+        session = self._warm.pop(key, None) or self._await(key, self._start(key, conditions[0]), limits)
         try:
             trials = session.fork(conditions, watch, limits)
         except BaseException:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import pytest
+
 
 def name_of(fixturedef: Any) -> str:
     return f"{fixturedef.baseid}::{fixturedef.argname}"
@@ -13,6 +15,10 @@ def _definitions(item: Any) -> list[Any]:
     """Its session fixtures, in the order of their set-up. None if one has parameters."""
     known = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     found = [known[name][-1] for name in getattr(item, "fixturenames", ()) if name in known]
+    if item.get_closest_marker("django_db") or getattr(getattr(item, "cls", None), "databases", None):
+        # pytest-django asks for it only once the test starts.
+        node = item if getattr(pytest, "version_tuple", ()) >= (8, 1) else item.nodeid
+        found += (item.session._fixturemanager.getfixturedefs("django_db_setup", node) or ())[-1:]
     wide = [each for each in found if each.scope == "session"]
     given = getattr(getattr(item, "callspec", None), "params", {})
     return [] if any(each.argname in given for each in wide) else wide
