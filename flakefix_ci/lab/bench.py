@@ -245,13 +245,17 @@ class Bench:
             return "sealed"
         watch = request.watch
         # Undoing state, or pausing, changes a test as a patch does. A diff of the state shares the undoing's process.
-        undoes = watch.restore or watch.writers or (watch.state and self.can_run_ahead)
+        undoes = watch.restore or watch.writers or (watch.state and self.warms_for_naming)
         changed = request.fault or undoes or self._executor.needs_hooks(request.condition, watch)
         return "changed" if changed else level_of(request.patch)
 
     @property
     def can_run_ahead(self) -> bool:
         return self.can_fork and self.can_seal and self.lanes.width > 0
+
+    @property
+    def warms_for_naming(self) -> bool:
+        return self.naming_imports is not None and self.can_run_ahead
 
     def ahead(self, request: Request) -> None:
         if self.forker and self.can_run_ahead and request.condition.needs <= self.runner.abilities:

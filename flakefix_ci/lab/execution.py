@@ -77,9 +77,9 @@ class Executor:
         """To name the state comes next, which takes a confined process."""
         bench = self._bench
         with contextlib.ExitStack() as stack:
-            if bench.forker and bench.can_run_ahead and bench.naming_imports is not None:
+            if bench.forker and bench.warms_for_naming:
                 self.reset(UNPATCHED)
-                condition = replace(request.condition, imports=bench.naming_imports)
+                condition = replace(request.condition, imports=bench.naming_imports or ())
                 with process.confined(confined := self._containment.rules("changed")):
                     limits, warm = bench.limits(condition, None), (UNPATCHED.edits, confined)
                     stack.enter_context(bench.forker.warming(condition, bench.inventory, limits, warm))
