@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import posixpath
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -125,10 +124,9 @@ class Bench:
             self._patience.loading = time.monotonic() - started
         return self._inventory
 
-    def expect(self, name: str, *, only: bool) -> None:
-        """Say which test comes first, as the user names it. Its process can then start while the suite is collected."""
-        file = posixpath.normpath(posixpath.join(self.suite.folder, name.strip().partition("::")[0]))
-        if self._inventory is None and self.forker and self.read(file):
+    def expect(self, file: str, *, only: bool) -> None:
+        """Say which file's test comes first. Its process can then start while the suite is collected."""
+        if self._inventory is None and self.forker:
             self.forker.expect(file, only=only)
 
     def collect(self, patch: Patch) -> Inventory:

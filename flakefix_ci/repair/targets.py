@@ -1,6 +1,8 @@
 """Turns what the user named, or what a report shows, into the failures to work on."""
 
 import difflib
+import os
+import posixpath
 from datetime import UTC, datetime
 
 from flakefix_ci.domain.errors import InfrastructureError, UnknownTest, UsageError
@@ -8,14 +10,15 @@ from flakefix_ci.domain.findings import Failure
 from flakefix_ci.domain.reports import Entry, Report
 from flakefix_ci.domain.suites import OUTSIDE, Inventory
 from flakefix_ci.lab.bench import Bench
+from flakefix_ci.languages import language_of
 
 _SHOWN = 8
 
 
 def failures(bench: Bench, name: str | None, report: Report) -> list[Failure]:
     """The named test; or else the report's flaky tests, then its failed ones, each in the order they ran."""
-    if name:
-        bench.expect(name, only=not report.tests)  # a report's messages need all their values to be recognised
+    if name and bench.forker:
+        _announce(bench, name, report)
     inventory = bench.inventory
     entries = {test: entry for entry in report.tests if (test := bench.runner.identify(entry, inventory))}
     if name is not None:
@@ -29,6 +32,18 @@ def failures(bench: Bench, name: str | None, report: Report) -> list[Failure]:
             f"the command collects. Give the command that wrote the report.{_what_is_missing(inventory)}"
         )
     return [_failure(test, entries, report, inventory) for test in wanted]
+
+
+def _announce(bench: Bench, name: str, report: Report) -> None:
+    """The test's file, if the name gives it, or only one file has a function of that name."""
+    file = posixpath.normpath(posixpath.join(bench.suite.folder, name.strip().partition("::")[0]))
+    if bench.read(file):
+        bench.expect(file, only=not report.tests)  # a report's messages need all their values to be recognised
+        return
+    definition = b" %s(" % os.fsencode(name.partition("[")[0].rpartition("::")[2].strip())
+    tests = (path for path in bench.files if language_of(path) and "test" in posixpath.basename(path))
+    if len(found := [path for path in tests if definition in (bench.read(path) or b"")]) == 1:
+        bench.expect(found[0], only=False)
 
 
 def resolve(name: str, inventory: Inventory) -> str:
