@@ -30,6 +30,7 @@ from flakefix_ci.languages.common.steps import BUILD_SECONDS
 from flakefix_ci.languages.javascript.node.failures import failure
 from flakefix_ci.languages.javascript.node.modules import Modules
 from flakefix_ci.languages.javascript.node.outputs import Outputs
+from flakefix_ci.languages.javascript.node.shortcut import Shortcuts, only_starts
 from flakefix_ci.process import Finished
 from flakefix_ci.workspace.launch import Launcher, split_assignments
 
@@ -51,6 +52,7 @@ class NodeRunner(CommandRunner):
         """What the probe said of each test."""
         self._modules = Modules(launcher.site)
         self._outputs = Outputs(launcher.site)
+        self._shortcuts = Shortcuts(launcher.cwd)
         self._tested_as_built: set[Path] = set()
         """The suite's own package, if its tests import its build output."""
         self.session: Record = {}
@@ -90,6 +92,17 @@ class NodeRunner(CommandRunner):
     ) -> Trial:
         self._prepare(limits)
         return super().run(condition, inventory, watch, limits, warm)
+
+    def perform(self, request: Request, limits: Limits, seconds: float, warm: Hashable | None) -> tuple[Finished, bool]:
+        # Only the script knows whether it overrides a condition's variable.
+        if warm is None or request.condition.variables:
+            return super().perform(request, limits, seconds, warm)
+        if not only_starts(self.name, self.launcher.command, self.launcher.cwd):
+            return super().perform(request, limits, seconds, warm)
+        invocation = self._shortcuts.take(warm, self.invocation(request), request.folder)
+        finished = self.execute(invocation, limits, seconds, request)
+        self._shortcuts.learn(warm, request.folder)
+        return finished, False
 
     def collect(self, limits: Limits) -> Inventory:
         self._prepare(limits)
