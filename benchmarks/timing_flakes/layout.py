@@ -46,6 +46,9 @@ class Project:
         """Undo what earlier runs left in the repository."""
         git(self.repository, "reset", "--hard")
         git(self.repository, "clean", "--force", "-dx", "--exclude=/node_modules")
+        # With its earlier fix on a branch, `fix` would have nothing to do.
+        for branch in git(self.repository, "branch", "--list", "flakefix/*").split():
+            git(self.repository, "branch", "--delete", "--force", branch)
 
 
 def lay_out(case: Case, *, check: bool = False) -> Project:
