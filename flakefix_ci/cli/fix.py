@@ -14,7 +14,6 @@ from flakefix_ci.domain.errors import UsageError
 from flakefix_ci.domain.findings import Result
 from flakefix_ci.domain.protocols import Host
 from flakefix_ci.hosts.local import LocalHost, WorkingTreeHost
-from flakefix_ci.languages import preload_editors
 from flakefix_ci.repair import loop
 from flakefix_ci.repair.job import Job
 
@@ -59,9 +58,7 @@ def fix(
         return results[-1]
 
     tree: Tree = "snapshot" if working_tree else "either"
-    run = partial(run_locally, work, test, tree=tree, finder=finder, **options)
-    if not no_remedies:
-        preload_editors(Path.cwd())
+    run = partial(run_locally, work, test, tree=tree, finder=finder, edits=not no_remedies, **options)
     if not dashboard:
         run()
     from flakefix_ci.cli.dashboard import beside_run  # a run without it starts faster

@@ -17,7 +17,7 @@ from flakefix_ci.domain.reports import Report
 from flakefix_ci.domain.text import printable
 from flakefix_ci.journal import Journal
 from flakefix_ci.lab.bench import Bench
-from flakefix_ci.languages import rules_for
+from flakefix_ci.languages import preload_editors, rules_for
 from flakefix_ci.repair.job import Job
 from flakefix_ci.repair.records import keeping, recorded, reraise
 from flakefix_ci.repair.targets import failures
@@ -55,6 +55,7 @@ def run_locally(
     *,
     tree: Tree = "head",
     finder: Finder | None = None,
+    edits: bool = False,
     on_run_dir: Callable[[Path], None] = lambda _: None,
     reports: Sequence[Path],
     logs: Sequence[Path],
@@ -62,7 +63,10 @@ def run_locally(
     wants_json: bool,
     **flags: object,
 ) -> NoReturn:
-    """Do `work` for the named test, the report's failures or those of `finder`; print the outcome, and exit."""
+    """Do `work` for the named test, the report's failures or those of `finder`; print the outcome, and exit.
+
+    With `edits`, the work will try remedies.
+    """
     project = Project.here(test, suite_name, flags)
     texts = _logs(logs)
     report = Report() if finder else _report(test, reports, texts)
@@ -74,6 +78,11 @@ def run_locally(
             for_the_page.record(job, result, {**flags, "suite": suite_name, "junit": reports, "log": logs})
         return result
 
+    def find(bench: Bench) -> tuple[list[Failure], Result]:
+        if edits:
+            preload_editors(bench.launcher.cwd)
+        return (finder or named)(bench)
+
     def has_new_sources() -> bool:
         return tree == "either" and any(map(rules_for, uncommitted.changed_paths(project.repository)))
 
@@ -83,9 +92,7 @@ def run_locally(
         return found
 
     with Progress() as progress:
-        runs = _Runs(
-            project, work_and_record, test, finder or named, progress, on_run_dir, None if finder else MOST_FLAKES
-        )
+        runs = _Runs(project, work_and_record, test, find, progress, on_run_dir, None if finder else MOST_FLAKES)
         try:
             runs.carry_out(tree)
             again = all(each["outcome"] in ("not-reproduced", "broken") for each in runs.results) and has_new_sources()

@@ -48,13 +48,13 @@ def instrumenter_for(path: str) -> Instrumenter | None:
 def preload_editors(folder: Path) -> None:
     """Import the slow libraries of the project's editors in the background, while its tests load."""
 
-    def load() -> None:
-        for language in LANGUAGES:
-            if language.slow_imports and any(each.is_used_in(folder) for each in language.toolchains):
-                for module in language.slow_imports:
-                    importlib.import_module(module)
+    def load(modules: tuple[str, ...]) -> None:
+        for module in modules:
+            importlib.import_module(module)
 
-    threading.Thread(target=load, daemon=True).start()
+    for language in LANGUAGES:
+        if language.slow_imports and any(each.is_used_in(folder) for each in language.toolchains):
+            threading.Thread(target=load, args=(language.slow_imports,), daemon=True).start()
 
 
 def editor_for(context: Context) -> Editor:

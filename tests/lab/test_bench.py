@@ -267,7 +267,7 @@ def test_bytecode_cached_in_the_checkout_is_borrowed_but_never_a_stale_one(tmp_p
 def test_only_forks_of_bystanders_go_without_the_values_of_their_assertions(tmp_path, only):
     source = "def test_it():\n    assert 1 + 1 == 3\n"
     with open_lab(tmp_path, {"test_a.py": source, "test_b.py": source}) as lab:
-        lab.bench.expect("test_b.py::test_it", only=only)
+        lab.bench.expect("test_b.py", only=only)
         forked, fresh = (lab.bench.run(Condition(), fresh=fresh).executions for fresh in (False, True))
     assert [each.signature for each in forked] == [each.signature for each in fresh]
     assert ["(1 + 1) == 3" in each.message for each in (*forked, *fresh)] == [not only, True, True, True]
