@@ -10,6 +10,7 @@ from flakefix_ci.domain.trials import Trial
 _LONGEST_ORDER = 10
 _DEAR = 3
 """Past this many short trials, to load the whole suite for each remedy costs more than it saves."""
+_CHEAP_SECONDS = 2.0
 
 
 def _outcomes(trial: Trial) -> tuple[object, ...]:
@@ -30,7 +31,7 @@ class Company:
             self._quickest = min(self._quickest, max(trial.seconds, trial.needs.cpu))  # it may have started early
 
     def is_dear(self, loading: float) -> bool:
-        return loading > _DEAR * self._quickest
+        return loading > max(_DEAR * self._quickest, _CHEAP_SECONDS)
 
     def widened(
         self, condition: Condition, every_file: tuple[str, ...], fork: Callable[[Condition], Trial]
