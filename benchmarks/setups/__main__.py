@@ -5,6 +5,7 @@ Exit status: 0 each got a verified branch and left its checkout clean; 1 one did
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -52,9 +53,10 @@ def with_tools(tools: dict[str, Any], folder: Path) -> dict[str, str]:
     return env
 
 
-def attempt(name: str, known: dict[str, dict[str, Any]], folder: Path) -> tuple[dict[str, Any], float]:
+def attempt(name: str, known: dict[str, dict[str, Any]], folder: Path, fork: bool) -> tuple[dict[str, Any], float]:
     case, project = known["case"][name], folder / name
     env = with_tools({each: known["tool"][each] for each in case.get("tools", ())}, folder) | case.get("variables", {})
+    env["FLAKEFIX_FORK"] = str(fork).lower()
     shutil.rmtree(project, ignore_errors=True)
     if "published" in case:
         (flake,) = cases.select(only=[case["published"]])
@@ -83,12 +85,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.setups", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=known["case"], default=known["case"], metavar="ID")
     parser.add_argument("--folder", type=Path, default=_FOLDER, help="for the tools, projects and logs")
+    parser.add_argument("--cold", action="store_true", help="run each case again with `fork = false`, to compare")
     options = parser.parse_args()
     print("| Set-up | Command | Outcome | Grade | Seconds |\n|---|---|---|---|---|")
     failures = 0
-    for name in options.only:
+    for name, fork in itertools.product(options.only, (True, False) if options.cold else (True,)):
         try:
-            result, seconds = attempt(name, known, options.folder.resolve())
+            result, seconds = attempt(name, known, options.folder.resolve(), fork)
         except OSError as error:
             print(f"{name}: {error}", file=sys.stderr)
             result, seconds = {"outcome": "no result"}, 0
@@ -96,7 +99,8 @@ def main() -> int:
         command = known["case"][name].get("command")
         outcome = result["outcome"] + (", draft" if result.get("draft") else "")
         grade = (result.get("proof") or {}).get("grade", "")
-        print(f"| {name} | {f'`{command}`' if command else 'none'} | {outcome} | {grade} | {seconds:.0f} |", flush=True)
+        label, given = name if fork else f"{name}, `fork = false`", f"`{command}`" if command else "none"
+        print(f"| {label} | {given} | {outcome} | {grade} | {seconds:.0f} |", flush=True)
     return 1 if failures else 0
 
 

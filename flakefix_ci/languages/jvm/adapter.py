@@ -26,6 +26,8 @@ from flakefix_ci.process import Finished
 from flakefix_ci.workspace.launch import Launcher
 
 _BUILD_SECONDS = 3600.0
+_SHORT_BUILD_SECONDS = 60.0
+"""In a build that is shorter, the optimising compiler costs more than it saves."""
 _SOURCES = (".java", ".kt", ".groovy", ".scala")
 _FRAME = re.compile(r"^\s*at (?:\S+/)?([\w.$]+)\.[^.(]+\(([^:()]+):(\d+)\)", re.MULTILINE)
 _FAKETIME = ("/usr/lib/*/faketime/libfaketimeMT.so.1", "/usr/lib*/faketime/libfaketimeMT.so.1")
@@ -45,6 +47,7 @@ class Jvm(CommandRunner):
         self._faketime = next((path for pattern in _FAKETIME for path in glob.glob(pattern)), None)
         self.abilities = FROM_OUTSIDE | {"order", "twice"} | ({"clock"} if self._faketime else set())
         self._builds = Builds(launcher.site.root, launcher.site.private / "builds")
+        self._builds_are_short = False
         self._modules: list[Module] = []
         self._reported: dict[tuple[str, str], str] = {}
         self._files: dict[str, list[str]] = defaultdict(list)
@@ -95,15 +98,28 @@ class Jvm(CommandRunner):
         version = self._builds.version()
         if (modules := self._builds.restore(version)) is None:
             with self.scratch() as folder:
-                finished = self.execute(self.build(folder), limits, _BUILD_SECONDS)
-                modules = list(self.modules(folder)) if finished.status == 0 else []
-                if not modules:
-                    cause = "started no test JVM" if finished.status == 0 else "could not build the tests"
-                    raise BuildFailed(f"{self.tool} {cause}. Check the command.\n{finished.output[-4000:].strip()}")
+                modules = self._compile(folder, limits)
                 for index, module in enumerate(modules):
                     self._list(module, folder / f"list-{index}", limits)
             self._builds.keep(version, modules)
         self._modules = modules
+
+    def _compile(self, folder: Path, limits: Limits) -> list[Module]:
+        build = self.build(folder)
+        usual = self.launcher.environment(Condition()).get("JAVA_TOOL_OPTIONS", "")
+        quick = f"-XX:TieredStopAtLevel=1 {usual}"
+        if self._builds_are_short:
+            build = replace(build, env={**build.env, "JAVA_TOOL_OPTIONS": quick})
+        finished = self.execute(build, limits, _BUILD_SECONDS)
+        modules = list(self.modules(folder)) if finished.status == 0 else []
+        if not modules:
+            cause = "started no test JVM" if finished.status == 0 else "could not build the tests"
+            raise BuildFailed(f"{self.tool} {cause}. Check the command.\n{finished.output[-4000:].strip()}")
+        self._builds_are_short = finished.seconds < _SHORT_BUILD_SECONDS
+        for module in modules:
+            if module.env.get("JAVA_TOOL_OPTIONS") == quick:  # the tests' JVM keeps the project's own options
+                del module.env["JAVA_TOOL_OPTIONS"]
+        return modules
 
     def _list(self, module: Module, folder: Path, limits: Limits) -> None:
         folder.mkdir()

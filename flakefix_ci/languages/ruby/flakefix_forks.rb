@@ -81,7 +81,9 @@ module Flakefix
 
       def forkable?(files, runners_threads)
         threads = Thread.list - [Thread.current, *runners_threads]
-        threads.all? { |each| dispensable?(each) } && File.directory?('/proc/self/fd') && disconnect && !shares_more_than?(files)
+        threads.all? { |each| dispensable?(each) } && disconnect && !shares_more_than?(files)
+      rescue StandardError # there is no /proc, or Active Record is of a version that we do not know
+        false
       end
 
       # Rails and Timeout start theirs again in a fork. That of concurrent-ruby 1.1 only frees memory.

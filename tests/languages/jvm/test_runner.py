@@ -100,6 +100,12 @@ def test_maven_with_junit_5(tmp_path):
 
         names = ("b", "a", "a", "off", "repeated", "assumed", "c", "tells", "dies")
         trial = lab.bench.run(order(lab, *names, clock="2024-02-29T20:00:00+00:00", timezone="Asia/Tokyo"))
+        # A second build has JVM options of its own.
+        patch = lab.edit(
+            "src/test/java/shop/ShopTest.java", "fail(log", 'fail(System.getenv("JAVA_TOOL_OPTIONS") + log'
+        )
+        rebuilt = lab.bench.run(order(lab, "tells"), patch).executions[-1]
+        assert rebuilt.message.startswith(QUICK.partition("=")[2] + "<")
     statuses = ("passed", "passed", "passed", "skipped", "failed", "skipped", "passed", "failed", "failed")
     assert outcomes(trial) == list(zip(names, statuses, strict=True))
     *_, tells, dies = trial.executions
