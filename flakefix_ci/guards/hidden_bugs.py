@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from flakefix_ci.domain.findings import Diagnosis, Reproduction
 from flakefix_ci.domain.patches import Patch
@@ -106,7 +107,10 @@ class Suspicion:
             yield from self._answers_reused(culprits, later)
         for leak in filter(self._is_products, self.diagnosis.leaks):
             writers = [each for each in self._failing if each.test in culprits and leak.key in each.wrote]
-            if not writers or any(each.kind == "write" or _is_setter(each, leak) for each in writers):
+            decorators = _setting_decorators(self._failing)
+            if not writers or any(
+                each.kind == "write" or each in decorators or _is_setter(each, leak) for each in writers
+            ):
                 continue
             confused = [each for each in later if any(_same_answer(each, writer) for writer in writers)]
             arranged = (_arrangements(self._failing, each) for each in culprits)
@@ -169,6 +173,13 @@ def _is_setter(call: Call, leak: Leak) -> bool:
         return False
     stored = any(each in leak.after for each in call.arguments)
     return bool(SETTER.match(call.name)) or (call.result == "None" and (stored or bool(COMMAND.match(call.name))))
+
+
+def _setting_decorators(calls: Sequence[Call]) -> list[Call]:
+    """The second call of each pair such as `@register("tsv")`."""
+    return [
+        now for before, now in pairwise(calls) if SETTER.match(before.name) and before.result.startswith("<function")
+    ]
 
 
 def _shown(call: Call) -> str:

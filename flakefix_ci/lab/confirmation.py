@@ -24,7 +24,7 @@ _RUNS_AGAINST_CHANCE = 30
 
 
 class StateOutlivesTrials(Exception):
-    """The control stopped passing, and the test talks to a service that nothing resets."""
+    """The control has stopped passing, because of something that nothing resets."""
 
 
 class Confirmer:

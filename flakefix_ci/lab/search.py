@@ -60,8 +60,9 @@ class Search:
             return self._conclude(self.confirmer.reproduction())
         except StateOutlivesTrials:
             summary = (
-                "It passed, then kept failing under the same condition, and it uses a database or service that "
-                "outlives the process. Set the suite's `reset` command, so that each trial starts clean."
+                "It passed, then kept failing under the same condition, so a trial has changed something that outlives "
+                "the process: a database, a service, or a file outside the checkout. Set the suite's `reset` command "
+                "to put that back, so that each trial starts clean."
             )
             return replace(self._conclude(None), outcome="infrastructure", summary=summary)
 
@@ -168,6 +169,8 @@ class Search:
             return None
         book.signature = failure.signature
         confirmer.lead = Lead(self._seen_to_fail(contrast))
+        if self._has_turned():
+            raise StateOutlivesTrials
         if contrast.failing != confirmer.base and not (contrast.failing.delay or contrast.failing.loaded):
             book.begin("plain repetition")  # the condition may have had nothing to do with it
             if any(book.look(confirmer.base) == "fails" for _ in range(_CONTROL_RUNS)):
@@ -179,6 +182,15 @@ class Search:
                 if self._can_run(sweep) and (found := sweep.run(confirmer)):
                     return found
         return self._measure(contrast)
+
+    def _has_turned(self) -> bool:
+        """Whether it passed alone at first, and now never does."""
+        book, base = self.book, self.confirmer.base
+        verdicts = book.logged(base)
+        if verdicts[:1] != ["passes"] or "fails" not in verdicts or "passes" in verdicts[verdicts.index("fails") :]:
+            return False
+        book.begin("plain repetition")
+        return book.always("fails", base, _CONTROL_RUNS)
 
     def _seen_to_fail(self, contrast: Contrast) -> Contrast:
         """A control may fail by chance though the test never has alone. Then the likeliest condition stands in."""

@@ -313,3 +313,20 @@ def test_a_line_that_first_runs_late_is_recorded(tmp_path, fresh):
     with open_lab(tmp_path, {"test_it.py": LATE_LINES}) as lab:
         trial = lab.bench.run(Condition((lab.id("test_it"),)), watch=Watch(lines=True), fresh=fresh)
     assert trial.lines == {"test_it.py": {2, 3, 4, 6, 9, 10, 11, 13, 16, 17}}
+
+
+def test_a_file_outside_that_a_trial_spoils_for_good_is_not_taken_for_chance(tmp_path):
+    (outside := tmp_path / "currency").write_text("USD")
+    source = f"""
+        from pathlib import Path
+
+        def test_default():
+            assert Path({str(outside)!r}).read_text() == "USD"
+
+        def test_override():
+            Path({str(outside)!r}).write_text("EUR")
+    """
+    with open_lab(tmp_path, {"test_it.py": source}) as lab:
+        result = reproduce(lab.job("test_default"))
+    assert (result.outcome, result.diagnosis) == ("infrastructure", None)
+    assert "file outside the checkout" in result.summary

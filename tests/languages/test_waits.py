@@ -512,6 +512,30 @@ CASES = {
          end
         """,
     ),
+    **{
+        f"rspec restores {place}": (
+            "victim",
+            "spec/oven_spec.rb",
+            f"""
+             RSpec.describe Oven do
+            +  around do |example|
+            +    original = {place}
+            +    example.run
+            +  ensure
+            +    {place} = original
+            +  end
+            +
+               it "TestIt" do
+                 {write}
+               end
+             end
+            """,
+        )
+        for write, place in (
+            ("described_class.unit = :f", "described_class.unit"),
+            ("Oven.configure { |c| c.unit = :f }", "Oven.config.unit"),
+        )
+    },
     "rspec restores a variable": (
         "victim",
         "spec/oven_spec.rb",

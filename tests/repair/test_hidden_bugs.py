@@ -25,6 +25,12 @@ FILES = {
         def set_rate(room, rate):
             RATES[room] = rate
 
+        def register(room):
+            def decorator(rate):
+                RATES[room] = rate()
+                return rate
+            return decorator
+
         @functools.cache
         def language():
             return os.environ.get("INN_LANGUAGE", "nl")
@@ -61,6 +67,8 @@ FILES = {
         def test_short(): assert inn.quote("single", 1) == 50
         def test_long(): assert inn.quote("single", 2) == 100
         def test_sale(): inn.set_rate("single", 1)
+        def test_plugin(): inn.register("suite")(lambda: 90)
+        def test_one_room(): assert len(inn.RATES) == 1
         def test_by_hand(): inn.SEEN["single"] = 1
         def test_tea(): inn.Bill().add("tea")
         def test_new_bill(): assert not inn.Bill().lines
@@ -127,7 +135,13 @@ def test_a_wrong_answer_after_ordinary_calls_is_shown(lab, polluter, victim, cal
 
 
 @pytest.mark.parametrize(
-    ("polluter", "victim"), [("test_sale", "test_long"), ("test_by_hand", "test_long"), ("test_french", "test_dutch")]
+    ("polluter", "victim"),
+    [
+        ("test_sale", "test_long"),
+        ("test_by_hand", "test_long"),
+        ("test_french", "test_dutch"),
+        ("test_plugin", "test_one_room"),
+    ],
 )
 def test_state_that_a_test_sets_or_mocks_raises_no_doubt(lab, polluter, victim):
     diagnosis = after(lab, polluter, victim)
@@ -206,3 +220,8 @@ def test_in_other_languages_the_polluters_text_tells(path, body, shown):
     names = {"a_test.go": ("TestA",), "ATest.java": ("ATest", "A")}.get(path, ("A",))
     found = rules_for(path).queries(WRAPPERS[path].format(body).encode(), Case("", path, names), Case("", path))
     assert found[-1:] == ([f"`{shown}`"] if shown else [])
+
+
+def test_a_dict_that_gains_an_entry_is_not_shown_as_empty_before(lab):
+    [leak] = after(lab, "test_plugin", "test_one_room").leaks
+    assert (leak.before, leak.after) == ("{...}", "{..., 'suite': 90}")

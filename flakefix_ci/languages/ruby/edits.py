@@ -22,13 +22,16 @@ _HOLDS = (
     (r"include\((.+)\)", "{subject}.include?({value})"),
     (r"be_(\w+)", "{subject}.{value}?"),
 )
+_OWNER = r"\b(?:[A-Z][\w:]*|described_class\b)"
+_CONFIGURED = re.compile(rf"({_OWNER})\.configure\s*(?:\{{|do)\s*\|(\w+)\|\s*\2(\.\w+) =(?![=~])")
+_SAVE, _RESTORE = "original = {0}", "{0} = original"
 # What a test may leave behind, the line that saves it, and the line that undoes it.
 _LEAKS = (
     (r"Timecop\.(?:freeze|travel|scale)\b(?![^\n]*(?:\bdo\b|\) *\{))()", "", "Timecop.return"),
     (r"\b(?:travel_to|freeze_time)\b(?![^\n]*(?:\bdo\b|\) *\{))()", "", "travel_back"),
-    (r"(ENV\[[^\]\n]+\]|\$\w+|\b[A-Z][\w:]*(?:\.\w+)+) =(?![=~])", "original = {0}", "{0} = original"),
+    (rf"(ENV\[[^\]\n]+\]|\$\w+|{_OWNER}(?:\.\w+)+) =(?![=~])", _SAVE, _RESTORE),
     (
-        r"(\b[A-Z][\w:]*(?:\.\w+)*)(?: <<|\[[^\]\n]+\] =(?![=~])|\.(?:push|merge!|delete|clear)\b)",
+        rf"({_OWNER}(?:\.\w+)*)(?: <<|\[[^\]\n]+\] =(?![=~])|\.(?:push|merge!|delete|clear)\b)",
         "original = {0}.dup",
         "{0}.replace(original)",
     ),
@@ -98,13 +101,12 @@ class RubyEditor(WaitingEditor):
         undo, when = (
             (self._undo_in_test, "the test that changes it") if minitest else (self._undo_in_hook, "each example")
         )
-        for pattern, save, restore in _LEAKS:
-            for place, write in list({each[1]: each for each in re.finditer(pattern, code)}.items())[:4]:
-                source = self.open(path)
-                if node := self.statement_at(source, code.count("\n", 0, write.start()) + 1):
-                    undo(source, node, save.format(place), restore.format(place))
-                if source.changes:
-                    yield self.patch(source, "restore-state", f"Restore {place or 'the clock'} after {when}")
+        for place, offset, save, restore in _writes(code):
+            source = self.open(path)
+            if node := self.statement_at(source, code.count("\n", 0, offset) + 1):
+                undo(source, node, save.format(place), restore.format(place))
+            if source.changes:
+                yield self.patch(source, "restore-state", f"Restore {place or 'the clock'} after {when}")
 
     def _undo_in_hook(self, source: Text, write: Node, save: str, restore: str) -> None:
         if not (node := _enclosing(write, r"before|it|specify|example|let|subject")):
@@ -130,6 +132,16 @@ class RubyEditor(WaitingEditor):
         ensured = any(each.type == "ensure" for each in body.children)
         lines = [*([] if ensured else ["ensure"]), source.indent + restore]
         source.insert(body.end_byte, "".join(source.newline + source.margin(test) + line for line in lines))
+
+
+def _writes(code: str) -> Iterator[tuple[str, int, str, str]]:
+    """Each place that the code writes, where it does, and how to save and restore it."""
+    for pattern, save, restore in _LEAKS:
+        for place, write in list({each[1]: each for each in re.finditer(pattern, code)}.items())[:4]:
+            yield place, write.start(), save, restore
+    for write in list(_CONFIGURED.finditer(code))[:2]:
+        for settings in (".config", ".configuration", ""):  # which of these the block is given, a trial will tell
+            yield write[1] + settings + write[3], write.start(), _SAVE, _RESTORE
 
 
 def _enclosing(node: Node | None, opening: str) -> Node | None:

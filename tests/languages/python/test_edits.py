@@ -4,6 +4,7 @@ import functools
 import textwrap
 from dataclasses import replace
 
+import libcst as cst
 import pytest
 
 from flakefix_ci.domain.conditions import Condition
@@ -12,6 +13,7 @@ from flakefix_ci.domain.findings import Diagnosis, Reproduction, Tally
 from flakefix_ci.domain.trials import Watch
 from flakefix_ci.guards import Allowlist, inspect_patch, pins
 from flakefix_ci.kinds import diagnose
+from flakefix_ci.languages.python.edits import imports
 from flakefix_ci.repair.mechanical import propose
 from tests.support.conditions import CAUSES, under
 from tests.support.lab import open_lab
@@ -440,3 +442,9 @@ def test_a_typed_file_gets_annotations_and_no_remedy_writes_the_answer(tmp_path)
     assert text.startswith("from collections.abc import Iterator\n\nimport pytest\n\nimport inn\n")
     assert all(line.endswith(("None:", "None]:")) for each in texts for line in each.splitlines() if "def " in line)
     assert len(texts) > 3 and not any(": 4}" in each.partition("def test_floors")[2] for each in texts)
+
+
+def test_an_import_of_the_project_goes_before_a_from_import_of_the_same_package():
+    module = cst.parse_module("import setup_paths\nfrom shop.rates import tax\n")
+    added = imports.insert(module, cst.parse_statement("import shop.rates"), own=True)
+    assert added.code == "import setup_paths\nimport shop.rates\nfrom shop.rates import tax\n"

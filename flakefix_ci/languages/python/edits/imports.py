@@ -95,7 +95,12 @@ def insert(module: cst.Module, statement: cst.BaseStatement, *, own: bool) -> cs
     rank = _rank(statement, own)
     docstring = bool(body) and m.matches(body[0], m.SimpleStatementLine([m.Expr(m.SimpleString())]))
     earlier = [index for index, other in ranks.items() if other <= rank or rank[0] == _OWN]
-    later = [index for index, other in ranks.items() if other[0] == rank[0] != _OWN and other > rank]
+    package = rank[2].partition(".")[0]
+    later = [
+        index
+        for index, other in ranks.items()
+        if other[0] == rank[0] and other > rank and (rank[0] != _OWN or other[2].partition(".")[0] == package)
+    ]
     index = later[0] if later else earlier[-1] + 1 if earlier else min(ranks, default=int(docstring))
 
     blank = [cst.EmptyLine(indent=False)]

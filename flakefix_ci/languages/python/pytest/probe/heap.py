@@ -129,10 +129,13 @@ class Contents(Placed):
     def describe(self, change: Change) -> dict[str, Any]:
         before, after = change.before, change.after
         found = {**super().describe(change), "name": "dict" if type(before) is dict else self.base.__name__}
-        if type(before) is dict:
-            keys = [key for key in {**before, **after} if before.get(key, ABSENT) is not after.get(key, ABSENT)]
-            before, after = ({key: side[key] for key in keys if key in side} for side in (before, after))
-        return {**found, "before": brief(before), "after": brief(after)}
+        if type(before) is not dict:
+            return {**found, "before": brief(before), "after": brief(after)}
+        keys = [key for key in {**before, **after} if before.get(key, ABSENT) is not after.get(key, ABSENT)]
+        old, new = (brief({key: side[key] for key in keys if key in side}) for side in (before, after))
+        if "{}" in (old, new) and before and after:  # or it would seem to have been empty
+            old, new = ("{...}" if each == "{}" else "{..., " + each[1:] for each in (old, new))
+        return {**found, "before": old, "after": new}
 
 
 class Cache(Placed):
