@@ -119,7 +119,8 @@ def test_a_test_that_always_hangs_is_said_to(tmp_path, monkeypatch):
 def test_a_kernel_that_cannot_confine_still_gives_the_reproduction(tmp_path, monkeypatch):
     source = "seen = []\ndef test_victim():\n    assert not seen\ndef test_polluter():\n    seen.append(1)"
     with open_lab(tmp_path, {"test_it.py": source}) as lab:
-        monkeypatch.setattr(process, "can_confine", lambda: False)
+        for ability in ("can_watch", "can_confine"):
+            monkeypatch.setattr(process, ability, lambda: False)
         result = reproduce(lab.job("test_victim"))
     assert (result.diagnosis.reproduction.culprits, result.diagnosis.leaks) == (("test_it.py::test_polluter",), ())
     assert any(note.startswith("No state was named") for note in result.notes)

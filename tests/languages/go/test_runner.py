@@ -128,11 +128,6 @@ def test_tests_are_listed_and_known_by_gos_own_names(lab):
     assert lab.id("TestTotal/of_three") == lab.id("example.com/shop.TestTotal") == "shop_test.go::TestTotal"
 
 
-def test_a_failures_message_is_not_what_a_helper_logged(lab):
-    twice = order(lab, "TestOnce", "TestOnce")
-    assert lab.bench.run(twice).of(twice.order[0]).message.endswith(": again")
-
-
 def test_an_exact_order_is_imposed_after_the_other_packages(lab):
     names = ("TestSale", "TestSkipped", "TestGoroutine", "TestZone", "TestOnce", "TestArm")
     trial = lab.bench.run(order(lab, *names))
@@ -152,7 +147,7 @@ def test_a_second_run_shares_the_process(lab):
     trial = lab.bench.run(order(lab, "TestOnce", "TestOnce"))
     assert outcomes(trial) == [("TestOnce", "passed"), ("TestOnce", "failed")]
     failure = trial.executions[-1]
-    assert (failure.message, failure.signature.statement) == ("odd_test.go:12: again", 't.Fatal("again")')
+    assert (failure.message, failure.signature.statement) == ("odd_test.go:13: again", 't.Fatal("again")')
 
 
 def test_a_panic_fails_its_test_and_the_package_and_the_suite_goes_on(lab):
