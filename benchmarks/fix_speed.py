@@ -62,7 +62,7 @@ def time_own(name: str, files: Path, test: str, programs: Sequence[Path]) -> lis
         outcome = json.loads(run.stdout)["outcome"] if run.stdout else "no result"
         print(f"{name}: {outcome} in {run.seconds:.0f} s", file=sys.stderr)
         times.append((run.seconds, "" if outcome == "verified" else f" ({outcome})"))
-    cells = [cell for seconds, note in times for cell in (f"{seconds:.0f}{note}", f"{seconds / limit:.1f}")]
+    cells = [cell for seconds, note in times for cell in (f"{seconds:.1f}{note}", f"{seconds / limit:.1f}")]
     return [name, f"{limit:.1f}", *cells, f"{times[1][0] / times[0][0]:.1f}"]
 
 
