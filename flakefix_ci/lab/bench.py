@@ -92,7 +92,7 @@ class Bench:
         suite = max(self._suite_seconds or 0, sum(self.durations.values()))
         return max(DEFAULT_BUDGET, SUITE_RUNS_IN_BUDGET * suite, self.settings.budget or 0)
 
-    @cached_property
+    @property
     def forker(self) -> Forking | None:
         """The runner, if it can fork and the settings let it."""
         return self.runner if self.may_fork and isinstance(self.runner, Forking) else None
