@@ -13,7 +13,7 @@ from flakefix_ci.domain.findings import Diagnosis, Reproduction, Tally
 from flakefix_ci.domain.trials import Watch
 from flakefix_ci.guards import Allowlist, inspect_patch, pins
 from flakefix_ci.kinds import diagnose
-from flakefix_ci.languages.python.edits import imports
+from flakefix_ci.languages.python.edits import imports, long_lines
 from flakefix_ci.repair.mechanical import propose
 from tests.support.conditions import CAUSES, under
 from tests.support.lab import open_lab
@@ -448,3 +448,35 @@ def test_an_import_of_the_project_goes_before_a_from_import_of_the_same_package(
     module = cst.parse_module("import setup_paths\nfrom shop.rates import tax\n")
     added = imports.insert(module, cst.parse_statement("import shop.rates"), own=True)
     assert added.code == "import setup_paths\nimport shop.rates\nfrom shop.rates import tax\n"
+
+
+@pytest.mark.parametrize(
+    ("added", "expected"),
+    [
+        (f"\tf({'a' * 40}, {'b' * 30}, c={'c' * 20})", f"\tf(\n\t\t{'a' * 40}, {'b' * 30},\n\t\tc={'c' * 20}\n\t)"),
+        (f"\tf({'a' * 50}).g({'b' * 50})", None),
+        (f"\t'''\n\tf({'a' * 50}, {'b' * 50})\n\t'''", None),
+        (f"\tf({'a' * 60})", None),
+    ],
+)
+def test_only_an_added_call_that_is_too_long_for_its_file_is_broken(added, expected):
+    old = "def test():\n\tpass\n"
+    assert long_lines.broken(old, f"{old}{added}\n", "\t", "\n") == f"{old}{expected or added}\n"
+    assert long_lines.broken(f"{old}#{'-' * 120}\n", f"{old}{added}\n", "\t", "\n") == f"{old}{added}\n"
+
+
+def test_a_unittest_file_has_its_own_global_patched(tmp_path):
+    source = """
+        import unittest
+
+        STARTED = False
+
+        class App(unittest.TestCase):
+            def test_starts(self):
+                global STARTED
+                assert not STARTED
+                STARTED = True
+    """
+    with open_lab(tmp_path, {"test_app.py": source}) as lab:
+        *_, text = victim(lab, "test_starts", "test_starts")
+    assert '@mock.patch(f"{__name__}.STARTED", False)\n    def test_starts' in text

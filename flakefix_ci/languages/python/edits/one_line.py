@@ -52,10 +52,14 @@ def _at_the_start(source: Source, case: Case, leaks: Sequence[Leak]) -> None:
             raise Inapplicable
         if mapping := _mapping(leak, source):
             source.decorate(case.names, f"{_patch(source)}.dict({mapping})")
+        elif case.unittest and _is_own_global(leak, source):
+            source.decorate(case.names, f'{_patch(source)}(f"{{__name__}}.{leak.name}", {leak.before_source})')
         elif case.unittest:
             lines += [f"self.addCleanup({each})" for each in _cleanups(leak, source)]
         else:
             lines += _with_pytest(leak, source)
+    if any(leak.kind == "reload" for leak in leaks):
+        source.explain(case.names, "Undo the reload, which replaces what other tests have imported.")
     if not lines:
         return
     text = "".join(f"{line}\n" for line in lines)
@@ -64,6 +68,12 @@ def _at_the_start(source: Source, case: Case, leaks: Sequence[Leak]) -> None:
             raise Inapplicable
         source.add_parameter(case.names, annotations.parameter(source, fixture))
     source.prepend(case.names, source.parse(text))
+
+
+def _is_own_global(leak: Leak, source: Source) -> bool:
+    """One of the test's file, whose first value can be written out."""
+    changed = leak.kind == "attribute" and leak.change == "changed" and leak.before_source is not None
+    return changed and expression(leak.place, source, rebinding=True) == leak.name
 
 
 def _means_something_else(source: Source, case: Case, name: str) -> bool:

@@ -12,7 +12,7 @@ import libcst.matchers as m
 
 from flakefix_ci.domain.patches import Edit, Patch
 from flakefix_ci.domain.text import one_line
-from flakefix_ci.languages.python.edits import imports
+from flakefix_ci.languages.python.edits import imports, long_lines
 
 Definition = cst.FunctionDef | cst.ClassDef
 Names = tuple[str, ...]
@@ -80,7 +80,10 @@ class Source:
 
     def edit(self) -> Edit:
         try:
-            after = self.module.bytes
+            module = self.module
+            old = (self._content or b"").decode(module.encoding)
+            text = long_lines.broken(old, module.code, module.default_indent, module.default_newline)
+            after = text.encode(module.encoding)
         except UnicodeEncodeError as error:
             raise Inapplicable from error
         return Edit(self.path, self._content, after if self._content else after.strip() + b"\n")

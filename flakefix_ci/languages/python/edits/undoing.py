@@ -103,8 +103,7 @@ def _attribute(leak: Leak, source: Source, saved: str) -> Undoing:
         if leak.change == "added":
             return _same_either_way(f"globals().pop({name!r}, None)")
         reset = (f"{name} = {literal}",) if literal else ()
-        cleanup = f"globals().update, {name}={name}"
-        return Undoing((f"{saved} = {name}",), (f"{name} = {saved}",), (cleanup,), reset, own_global=name)
+        return Undoing((f"{saved} = {name}",), (f"{name} = {saved}",), reset=reset, own_global=name)
     owner = target.removesuffix(f".{name}")
     if leak.change == "added":
         line = f"if {name!r} in vars({owner}):\n    delattr({owner}, {name!r})"
@@ -199,7 +198,7 @@ def _import(leak: Leak, source: Source, saved: str) -> Undoing:
     if leak.part != "bound":
         return replace(_same_either_way(drop), cleanups=(f"{modules}.pop, {leak.name!r}, None",))
     # `from package import name` would find the old module there, and not import it again.
-    return _same_either_way(f"if {drop}:\n    vars({modules}[{package!r}]).pop({name!r}, None)")
+    return _same_either_way(f"if {drop}:\n    del {modules}[{package!r}].{name}")
 
 
 def _logger(leak: Leak, source: Source, saved: str) -> Undoing:
