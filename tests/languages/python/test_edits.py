@@ -10,10 +10,14 @@ import pytest
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.edits import Context
 from flakefix_ci.domain.findings import Diagnosis, Reproduction, Tally
+from flakefix_ci.domain.state import Place
 from flakefix_ci.domain.trials import Watch
 from flakefix_ci.guards import Allowlist, inspect_patch, pins
 from flakefix_ci.kinds import diagnose
 from flakefix_ci.languages.python.edits import imports, long_lines
+from flakefix_ci.languages.python.edits.pins import pin_seed
+from flakefix_ci.languages.python.edits.source import Draft
+from flakefix_ci.languages.python.edits.undoing import expression
 from flakefix_ci.repair.mechanical import propose
 from tests.support.conditions import CAUSES, under
 from tests.support.lab import open_lab
@@ -479,4 +483,23 @@ def test_a_unittest_file_has_its_own_global_patched(tmp_path):
     """
     with open_lab(tmp_path, {"test_app.py": source}) as lab:
         *_, text = victim(lab, "test_starts", "test_starts")
-    assert '@mock.patch(f"{__name__}.STARTED", False)\n    def test_starts' in text
+    assert '@mock.patch(__name__ + ".STARTED", False)\n    def test_starts' in text
+
+
+@pytest.mark.parametrize(
+    ("offers", "expected"),
+    [("Cart, cart", "from shop import Cart, cart\n"), ("cart", "from shop import cart\nfrom shop.carts import Cart\n")],
+)
+def test_a_class_is_imported_from_its_package_if_that_offers_it(offers, expected):
+    files = {"test_a.py": b"from shop import cart\r\n", "shop/__init__.py": f"from .carts import {offers}\n".encode()}
+    source = Draft(files.get)["test_a.py"]
+    assert expression(Place("module", "shop.carts", (".Cart", ".items"), "shop/carts.py"), source) == "Cart.items"
+    assert source.module.code == expected.replace("\n", "\r\n")
+
+
+def test_the_seed_that_the_file_uses_already_is_tried_first(lab):
+    diagnosis = victim(lab, "test_set.py::test_polluter", "test_set.py::test_victim")[0]
+    context = Context(
+        diagnosis, lab.bench.inventory, lambda path: (lab.bench.read(path) or b"") + b"R.seed(77)\n", bool, bool, bool
+    )
+    assert b"test_victim():\n    random.seed(77)\n" in next(pin_seed(context, [0])).edits[0].after

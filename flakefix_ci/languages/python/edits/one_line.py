@@ -53,7 +53,7 @@ def _at_the_start(source: Source, case: Case, leaks: Sequence[Leak]) -> None:
         if mapping := _mapping(leak, source):
             source.decorate(case.names, f"{_patch(source)}.dict({mapping})")
         elif case.unittest and _is_own_global(leak, source):
-            source.decorate(case.names, f'{_patch(source)}(f"{{__name__}}.{leak.name}", {leak.before_source})')
+            source.decorate(case.names, f"{_patch(source)}(__name__ + '.{leak.name}', {leak.before_source})")
         elif case.unittest:
             lines += [f"self.addCleanup({each})" for each in _cleanups(leak, source)]
         else:

@@ -1,5 +1,6 @@
 """Pins the random seed or the time zone. Either may hide a bug, so the proof marks such a patch as a draft."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -12,6 +13,8 @@ from flakefix_ci.languages.python.edits.undoing import Undoing
 
 
 def pin_seed(context: Context, seeds: Sequence[int]) -> Iterator[Patch]:
+    files_own = map(int, re.findall(rb"\.seed\((\d{1,18})\)", context.read(context.target.file) or b"")[:1])
+    seeds = list(dict.fromkeys((*files_own, *seeds)))
     for place in ("test", "fixture", "file"):
         for seed in seeds:
             yield from attempt(partial(_seeded, context, seed, place))

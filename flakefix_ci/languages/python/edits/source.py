@@ -70,8 +70,9 @@ def _parse(content: bytes) -> cst.Module:
 
 
 class Source:
-    def __init__(self, path: str, content: bytes | None, *, supports_old_python: bool = False) -> None:
-        self.path, self._content = path, content
+    def __init__(self, path: str, read: Callable[[str], bytes | None], *, supports_old_python: bool = False) -> None:
+        self.path, self.read = path, read
+        self._content = content = read(path)
         self.annotated = re.search(rb"\)\s*->[^\n]*:", content or b"") is not None
         self.supports_old_python = supports_old_python
         self.module = _parse(content or b"\n")
@@ -295,7 +296,7 @@ class Draft:
         if path not in self._sources:
             declared = b"".join(self._read(each) or b"" for each in ("pyproject.toml", "setup.cfg", "setup.py"))
             old = _OLD_PYTHON.search(declared) is not None
-            self._sources[path] = Source(path, self._read(path), supports_old_python=old)
+            self._sources[path] = Source(path, self._read, supports_old_python=old)
         return self._sources[path]
 
     def patch(self, author: str, title: str, reason: str, caution: str = "") -> Patch:

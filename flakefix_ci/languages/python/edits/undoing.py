@@ -1,5 +1,6 @@
 """The code that saves and puts back one leaked piece of state."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -86,9 +87,21 @@ def expression(place: Place | None, source: Source, *, rebinding: bool = False) 
     is_class = len(place.steps) > 1 and re.fullmatch(r"[A-Z]+[a-z]\w*", member)
     known = imports.spelling(source.module, source.path, place.name, place.file)
     if is_class and "." in place.name and not known and member not in imports.bound_names(source.module):
-        source.add_import(f"from {place.name} import {member}", own=bool(place.file))
+        if _package_offers(place, member, source):
+            source.import_name(place.name.rpartition(".")[0], member)
+        else:
+            source.add_import(f"from {place.name} import {member}", own=bool(place.file))
         return steps[1:]
     return source.module_name(place.name, place.file) + steps
+
+
+def _package_offers(place: Place, member: str, source: Source) -> bool:
+    """Whether the file imports from the module's package already, and that has the member too."""
+    package, _, module = place.name.rpartition(".")
+    offers = source.read(posixpath.join(posixpath.dirname(place.file), "__init__.py")) if place.file else None
+    offer = rf"(?m)^from (?:{re.escape(package)})?\.{module} import [\w, ]*\b{member}\b(?! as )"
+    imports_it = re.search(rf"(?m)^from {re.escape(package)} import [\w, ]+\r?$", source.module.code)
+    return bool(offers and imports_it and re.search(offer.encode(), offers))
 
 
 def _fixture(leak: Leak) -> str:

@@ -72,7 +72,7 @@ class Waits(WaitingEditor):
             if before and not now:
                 content = re.sub(rb"(?m)^import %b\r?\n" % name.encode(), b"", content).lstrip(b"\r\n")
             elif now and not re.search(rb"(?m)^import %b\b" % name.encode(), content):
-                module = Source(source.path, content)
+                module = Source(source.path, {source.path: content}.get)
                 module.add_import(f"import {name}", own=False)
                 content = module.module.bytes
         return content
