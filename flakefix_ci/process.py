@@ -112,6 +112,13 @@ def hand_over(path: str | Path, mode: int | None = None) -> None:
             os.chmod(path, mode)
 
 
+def open_fifo(path: Path) -> int:
+    """A new named pipe for a child. We hold both ends, so that opening it never blocks."""
+    os.mkfifo(path, 0o600)
+    hand_over(path)
+    return os.open(path, os.O_RDWR)
+
+
 class Child:
     """A process in a session of its own, with stdin closed and its output in a file."""
 

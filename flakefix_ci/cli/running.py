@@ -87,7 +87,7 @@ def run_locally(
         return tree == "either" and any(map(rules_for, uncommitted.changed_paths(project.repository)))
 
     def in_working_tree(bench: Bench) -> tuple[list[Failure], Result]:
-        found = (finder or named)(bench)  # first, since a mistyped name is in neither
+        found = find(bench)  # first, since a mistyped name is in neither
         click.echo("HEAD does not hold this flake. Trying your working tree.", err=True)
         return found
 

@@ -105,9 +105,9 @@ class Suspicion:
         later = [each for each in self._failing if each.test == test and each.kind == "call"]
         if all(leak.kind == "file" for leak in self.diagnosis.leaks):
             yield from self._answers_reused(culprits, later)
+        decorators = _setting_decorators(self._failing)
         for leak in filter(self._is_products, self.diagnosis.leaks):
             writers = [each for each in self._failing if each.test in culprits and leak.key in each.wrote]
-            decorators = _setting_decorators(self._failing)
             if not writers or any(
                 each.kind == "write" or each in decorators or _is_setter(each, leak) for each in writers
             ):

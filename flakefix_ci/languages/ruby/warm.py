@@ -39,9 +39,7 @@ class WarmProcess:
         self._printed = 0
 
     def _pipe(self, name: str, stack: ExitStack) -> int:
-        os.mkfifo(self._folder / name, 0o600)
-        process.hand_over(self._folder / name)
-        pipe = os.open(self._folder / name, os.O_RDWR)  # so that neither end waits for the other to open it
+        pipe = process.open_fifo(self._folder / name)
         stack.callback(os.close, pipe)
         return pipe
 

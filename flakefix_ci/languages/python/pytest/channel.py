@@ -9,26 +9,19 @@ import sys
 import time
 from collections import deque
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from flakefix_ci.domain.conditions import Condition
 from flakefix_ci.domain.errors import OutOfTime
 from flakefix_ci.domain.state import Leak, Place
 from flakefix_ci.domain.trials import Call, Execution, Limits, Needs, Overlap, Signature, Trial, Uses
-from flakefix_ci.process import Child, hand_over
+from flakefix_ci.process import Child
 
 Record = dict[str, Any]
 
 _GATHERING = 0.002
 """Seconds for which the records of a long trial may pile up. Waking for each one would take a core from the tests."""
 _LONG_TRIAL = 16
-
-
-def open_fifo(path: Path) -> int:
-    os.mkfifo(path)
-    hand_over(path)
-    return os.open(path, os.O_RDWR)  # as both ends, so that opening it never blocks
 
 
 class Channel:

@@ -32,8 +32,8 @@ from flakefix_ci.domain.factors import (
     Factor,
 )
 from flakefix_ci.domain.trials import Limits, Trial, Watch
-from flakefix_ci.languages.python.pytest.channel import Channel, Record, open_fifo
-from flakefix_ci.process import TEARDOWN_SECONDS, Child, hand_over
+from flakefix_ci.languages.python.pytest.channel import Channel, Record
+from flakefix_ci.process import TEARDOWN_SECONDS, Child, hand_over, open_fifo
 from flakefix_ci.workspace.launch import Launcher, split_assignments
 
 FACTORS: tuple[Factor[Any], ...] = (
